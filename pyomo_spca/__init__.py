@@ -1,0 +1,1 @@
+"""Certifiably optimal sparse PCA for Pyomo."""

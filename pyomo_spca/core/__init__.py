@@ -1,0 +1,1 @@
+"""The numerical core. It works on arrays and never imports Pyomo."""
