@@ -1,0 +1,1 @@
+"""The solver plugins, and what they share."""
