@@ -1,0 +1,1 @@
+"""Bounds from convex relaxations, found on arrays without branching."""
