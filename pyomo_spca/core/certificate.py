@@ -50,6 +50,10 @@ class Tolerance:
         return math.isfinite(value) and bound - value <= self.allowance(value)
 
 
+class OutOfTimeError(Exception):
+    """The clock ran out during set-up that is useless unless whole."""
+
+
 class Clock:
     """The time limit of one solve, and whether the user has interrupted it."""
 

@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 
 from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.certificate import Clock, OutOfTimeError
+from pyomo_spca.core.memory import require_memory
 
-_ENTRIES_PER_STRIP = 2**22
+_ENTRIES_PER_STRIP = 2**17
+#: Lower strips would leave a matrix product waiting on memory.
+_MIN_STRIP_HEIGHT = 128
 
 
 class Matrix(ABC):
@@ -21,6 +25,7 @@ class Matrix(ABC):
     diagonal: Floats
     #: The largest absolute entry. Tolerances are fractions of it.
     magnitude: float
+    _largest: Floats | None = None
 
     @property
     def size(self) -> int:
@@ -49,10 +54,40 @@ class Matrix(ABC):
 
     def strips(self) -> Iterator[tuple[slice, Floats]]:
         """Yield all rows, a few at a time, so that memory stays O(p)."""
-        height = max(1, _ENTRIES_PER_STRIP // self.size)
-        for start in range(0, self.size, height):
-            strip = slice(start, min(start + height, self.size))
+        for strip in self._slices():
             yield strip, self.rows(strip)
+
+    def _slices(self) -> Iterator[slice]:
+        height = max(_MIN_STRIP_HEIGHT, _ENTRIES_PER_STRIP // self.size)
+        for start in range(0, self.size, height):
+            yield slice(start, min(start + height, self.size))
+
+    def largest_magnitudes(self, count: int, clock: Clock | None = None) -> Floats:
+        """Return upper bounds on each row's `count` largest off-diagonal magnitudes, descending.
+
+        They are exact up to rounding, and kept for later calls. If the clock runs out between
+        two strips, OutOfTimeError is raised.
+        """
+        if self._largest is None or self._largest.shape[1] < count:
+            require_memory(32 * self.size * count, f"the {count} largest entries of each row")
+            largest = np.zeros((self.size, count))
+            found = min(count, self.size)
+            for strip, magnitudes, unit, error in self._magnitude_strips() if count else ():
+                if strip.start and clock and clock.expired:
+                    raise OutOfTimeError
+                np.fill_diagonal(magnitudes[:, strip], 0)
+                magnitudes.partition(-found, axis=1)
+                top = largest[strip, :found]
+                top[:] = np.sort(magnitudes[:, -found:], axis=1)[:, ::-1]
+                top *= unit
+                top += error
+            self._largest = largest
+        return self._largest[:, :count]
+
+    def _magnitude_strips(self) -> Iterator[tuple[slice, Any, float, Any]]:
+        """Yield writable strips M of |Σ|, with |Σ| <= unit * M + error."""
+        for strip, rows in self.strips():
+            yield strip, np.abs(rows), 1.0, 0.0
 
     @property
     @abstractmethod
@@ -130,6 +165,19 @@ class FactoredMatrix(Matrix):
 
     def submatrix(self, features: Ints) -> Floats:
         return self._product(features, features)
+
+    def _magnitude_strips(self) -> Iterator[tuple[slice, Any, float, Any]]:
+        if self.is_sparse or self.correction.size or self.magnitude == 0:
+            yield from super()._magnitude_strips()
+            return
+        # Single precision halves the time. A dot product of n terms is then off by at most
+        # (n + 2) eps / 2 times the norms of its factors, and underflow by far less than 1e-30.
+        factor = (self.factor / np.sqrt(self.magnitude)).astype(np.float32)
+        precision = (factor.shape[1] + 2) * float(np.finfo(np.float32).eps) * 0.6
+        errors = precision * np.sqrt(self._squares * self.magnitude) + 1e-30 * self.magnitude
+        for strip in self._slices():
+            product = factor[strip] @ factor.T
+            yield strip, np.abs(product, out=product), self.magnitude, errors[strip, None]
 
     def times(self, vectors: Floats) -> Floats:
         product: Floats = self.factor @ (self.factor.T @ vectors)

@@ -1,0 +1,90 @@
+"""Good supports, found quickly and without proof."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Bools, Floats, Ints
+from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.side_matrix import SideMatrix
+from pyomo_spca.core.support import leading_eigenpair
+
+_MAX_EXCHANGES = 100
+
+
+class LocalSearch:
+    """Exchanges features to raise λmax, keeping those forced in and those excluded out."""
+
+    def __init__(self, side: SideMatrix, k: int, forced: Ints, allowed: Bools) -> None:
+        self._side, self._k = side, k
+        self._diagonal = side.diagonal
+        #: Added to scores, this puts forced features first and excluded ones last.
+        self._priority = np.where(allowed, 0.0, -np.inf)
+        self._priority[forced] = np.inf
+
+    def seeds(self) -> Ints:
+        """Return the allowed features, those with the most promising rows first."""
+        promise = self._side.matrix.largest_magnitudes(self._k - 1).sum(axis=1) + self._diagonal
+        order = np.argsort(-promise, kind="stable")
+        return order[self._priority[order] >= 0]
+
+    def grow(self, seed: int) -> Ints:
+        """Return a feature with the k - 1 others that pair best with it."""
+        row = self._side.rows(np.array([seed]))[0]
+        scores = _gain(self._diagonal[seed], row, self._diagonal)
+        scores[seed] = np.finfo(float).max
+        return self.best_scoring(scores)
+
+    def best_scoring(self, scores: Floats) -> Ints:
+        """Return the k features of highest score."""
+        return np.sort(np.argpartition(scores + self._priority, -self._k)[-self._k :])
+
+    def polish(self, support: Ints, clock: Clock, swaps: bool = False) -> Ints:
+        """Improve a support by exchanging many features at once, and singly too if `swaps`."""
+        rows = self._side.rows(support)
+        value, vector = leading_eigenpair(rows[:, support])
+        for _ in range(_MAX_EXCHANGES):
+            image = vector @ rows
+            for propose in (self._exchange_many, self._swap_one)[: 1 + swaps]:
+                proposal = propose(support, rows, value, vector, image)
+                if np.array_equal(proposal, support) or clock.expired:
+                    continue
+                new_rows = self._side.rows(proposal)
+                new_value, new_vector = leading_eigenpair(new_rows[:, proposal])
+                if new_value > value + 1e-12 * abs(value) or len(support) < self._k:
+                    support, rows, value, vector = proposal, new_rows, new_value, new_vector
+                    break
+            else:
+                break
+        return support
+
+    def _exchange_many(
+        self, support: Ints, rows: Floats, value: float, vector: Floats, image: Floats
+    ) -> Ints:
+        """Rank members by what removing them loses, and others by what adding them gains."""
+        scores = _gain(value, image, self._diagonal)
+        squares = np.minimum(vector * vector, 1 - 1e-12)
+        scores[support] = squares * (value - self._diagonal[support]) / (1 - squares)
+        return self.best_scoring(scores)
+
+    def _swap_one(
+        self, support: Ints, rows: Floats, value: float, vector: Floats, image: Floats
+    ) -> Ints:
+        """Pick the swap that is best on the plane of the newcomer and the remaining loadings."""
+        rest = np.maximum(1 - vector * vector, 1e-12)
+        without = value - vector * vector * (value - self._diagonal[support]) / rest
+        coupling = (image - vector[:, None] * rows) / np.sqrt(rest)[:, None]
+        values = without[:, None] + _gain(without[:, None], coupling, self._diagonal)
+        values[:, support] = values[self._priority[support] > 0] = -np.inf
+        values[:, self._priority < 0] = -np.inf
+        out, newcomer = np.unravel_index(values.argmax(), values.shape)
+        if values[out, newcomer] == -np.inf:
+            return support
+        return np.sort(np.append(np.delete(support, out), newcomer))
+
+
+def _gain(value: float | Floats, coupling: Floats, diagonal: Floats) -> Floats:
+    """Return λmax([[value, coupling], [coupling, diagonal]]) - value."""
+    half = 0.5 * (value - diagonal)
+    gain: Floats = np.sqrt(half * half + coupling * coupling) - half
+    return gain

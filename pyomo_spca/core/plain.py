@@ -1,0 +1,195 @@
+"""Solve the plain problem: heuristics first, then the tree, with anytime bounds beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.certificate import Clock, OutOfTimeError
+from pyomo_spca.core.heuristics import LocalSearch
+from pyomo_spca.core.problem import Problem
+from pyomo_spca.core.search.forest import Forest, Workers
+from pyomo_spca.core.search.rows import cardinality_rows
+from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space
+from pyomo_spca.core.support import Component
+
+#: Most proofs take less than this, and pay for nothing else.
+_FIRST_ATTEMPT = WORK_PER_SECOND // 100
+_SECOND_ATTEMPT = WORK_PER_SECOND // 2
+_MAX_ROUND = WORK_PER_SECOND
+
+
+class PlainSearch:
+    """A resumable solve of one `Problem`. `value` and `bound` are of sign * variance."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        level_for: Callable[[float], float],
+        workers: Workers,
+        on_progress: Callable[[PlainSearch], None] = lambda _: None,
+    ) -> None:
+        """`level_for` gives the bound that would prove a value optimal."""
+        self.problem, self._level_for, self._clock = problem, level_for, Clock()
+        self._workers, self._on_progress = workers, on_progress
+        self._k = problem.support_size
+        self._matrices = problem.side_matrices()
+        self._local = LocalSearch(self._matrices[0], self._k, problem.forced, problem.allowed)
+        self._forests: list[Forest] = []
+        self.incumbent: Component | None = None
+        self.value = -math.inf
+        self.bound = self._k * self._matrices[0].matrix.magnitude
+        self.proved_by = "largest entry"
+        #: Nothing is reachable below this, so a search at this level misses no support.
+        self._floor = -2.0 * self._k * problem.matrix.magnitude - 1e-300
+
+    @property
+    def level(self) -> float:
+        """The level whose refutation ends the solve."""
+        return self._level_for(self.value) if self.incumbent else self._floor
+
+    @property
+    def finished(self) -> bool:
+        """Whether the incumbent is proven optimal, or there can be none."""
+        return self.bound <= self.level
+
+    @property
+    def nodes(self) -> int:
+        """The tree nodes visited so far."""
+        return sum(forest.nodes for forest in self._forests)
+
+    def solve(self, clock: Clock, starts: Iterable[Ints] = (), quick: bool = False) -> None:
+        """Work until finished, out of time or interrupted; if `quick`, for a moment at most."""
+        self._clock = clock
+        try:
+            if self.incumbent is None:
+                self._begin()
+            for start in starts:
+                self.offer(self._local.polish(start, clock))
+            self._prove(_FIRST_ATTEMPT)
+            if not (self.finished or quick):
+                self._explore_starts(_SECOND_ATTEMPT / 10)
+                self._prove(_SECOND_ATTEMPT)
+            if not (self.finished or quick or clock.expired):
+                self._share_the_work()
+        except KeyboardInterrupt:
+            self._clock.interrupted = True
+        except OutOfTimeError:
+            pass
+        if self.incumbent is None and not self.finished:
+            diagonal = np.where(self.problem.allowed, self._matrices[0].diagonal, -np.inf)
+            self.offer(self._local.grow(int(diagonal.argmax())))
+
+    def _begin(self) -> None:
+        """Find a first incumbent, and Gershgorin's bound."""
+        allowed = self.problem.allowed
+        for side in self._matrices:
+            radii = side.matrix.largest_magnitudes(self._k - 1, self._clock).sum(axis=1)
+            self.tighten(float((side.diagonal + radii)[allowed].max()), "gershgorin")
+        self.offer(self._local.polish(self._local.grow(self._seeds[0]), self._clock))
+
+    def offer(self, support: Ints) -> bool:
+        """Make a support the incumbent if it is better, and say whether it was."""
+        component = self.problem.evaluate(support)
+        if component is None or self.problem.sign * component.variance <= self.value:
+            return False
+        self.incumbent, self.value = component, self.problem.sign * component.variance
+        self.bound = max(self.bound, self.value)  # It can only have been short by rounding.
+        self._on_progress(self)
+        return True
+
+    def offer_scores(self, scores: Floats) -> None:
+        """Offer the support that local search reaches from the features of highest score."""
+        self.offer(self._local.polish(self._local.best_scoring(scores), self._clock, swaps=True))
+
+    def tighten(self, bound: float, source: str) -> None:
+        """Record a valid bound."""
+        if max(bound, self.value) < self.bound:
+            self.bound, self.proved_by = max(bound, self.value), source
+            self._on_progress(self)
+
+    def _explore_starts(self, work: float) -> None:
+        """Run local search from seeds not yet tried, passing over features already reached."""
+        cost = 10 * (50_000 + 10 * self._k * self.problem.matrix.size + self._k**3)
+        for _ in range(max(1, int(work / cost))):
+            fresh = self._seeds[self._visits[self._seeds] == 0]
+            if self._clock.expired or not len(fresh):
+                return
+            support = self._local.polish(self._local.grow(fresh[0]), self._clock, swaps=True)
+            self._visits[support] = self._visits[fresh[0]] = 1
+            self.offer(support)
+
+    def _prove(self, work: float) -> None:
+        """Continue the search that would prove the incumbent optimal."""
+        if not (self.finished or self._clock.expired):
+            self.refute(self._proof, -math.inf, work)
+
+    def new_forest(self) -> Forest:
+        """Return a search of this problem with no open node."""
+        self._forests.append(Forest(self._space, self._workers))
+        return self._forests[-1]
+
+    def restart(self, forest: Forest) -> None:
+        """Put the root in a forest. The last column is the value, bounded below by the level."""
+        lower = np.zeros(self.problem.matrix.size + 1)
+        lower[self.problem.forced] = 1.0
+        lower[-1] = self.level
+        forest.start(lower, np.append(self.problem.allowed, np.inf))
+
+    def refute(self, forest: Forest, level: float, work: float) -> bool:
+        """Continue a search for supports above `level`, and say whether it has ended."""
+        stop, column = forest.work + work, self.problem.matrix.size
+        while True:
+            level = max(level, self.level)
+            forest.restrict(column, lower=level)
+            witness = forest.next_witness(stop - forest.work, self._clock)
+            if witness is None:
+                break
+            support = np.flatnonzero(witness[:column])
+            stop -= 100_000 + self._k**3
+            if self.offer(support):
+                self.offer(self._local.polish(support, self._clock, swaps=True))
+        if forest.is_closed:
+            self.tighten(level if level > self._floor else -math.inf, "search")
+        return forest.is_closed
+
+    def _share_the_work(self) -> None:
+        """Alternate the proof with the methods that keep the bound falling meanwhile."""
+        from pyomo_spca.core.anytime import Ladder, RelaxationRunner
+
+        ladder, relaxation = Ladder(self), RelaxationRunner(self, self._clock)
+        # Without a time limit, an open bound matters only to someone who presses Ctrl-C.
+        proof_share = 0.96 if math.isinf(self._clock.time_limit) else 0.2
+        work = _SECOND_ATTEMPT
+        while not (self.finished or self._clock.expired):
+            rest = (1 - proof_share) * work
+            relaxation_share = 0.8 if self.proved_by == "relaxation" else 0.4
+            spent = relaxation.run(relaxation_share * rest)
+            self._explore_starts(0.05 * rest)
+            self._prove(proof_share * work + ladder.run(max(rest - spent, 0.2 * rest)))
+            work = min(2 * work, _MAX_ROUND)
+            self._on_progress(self)
+
+    @cached_property
+    def _seeds(self) -> Ints:
+        return self._local.seeds()
+
+    @cached_property
+    def _visits(self) -> Ints:
+        return np.zeros(self.problem.matrix.size, np.int64)
+
+    @cached_property
+    def _space(self) -> Space:
+        size = self.problem.matrix.size
+        sides = [Side(matrix, self._k, np.arange(size), size) for matrix in self._matrices]
+        return Space(sides, cardinality_rows(size, self._k))
+
+    @cached_property
+    def _proof(self) -> Forest:
+        forest = self.new_forest()
+        self.restart(forest)
+        return forest

@@ -1,0 +1,1 @@
+"""The exact tree search. `docs/search.md` gives the mathematics in one piece."""

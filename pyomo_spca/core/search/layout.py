@@ -1,0 +1,145 @@
+"""The arrays that the search's kernels read and write, and the codes that they return."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Bools, Floats, Ints
+
+# What bounding a node, or exploring a tree, ends in.
+CLOSED = 0  # No support below reaches the level.
+OPEN = 1  # Undecided: branch.
+REACHED = 2  # The fixed features alone reach the level.
+REDUCED = 3  # So many candidates were dropped that the node is worth starting afresh.
+NEEDS_ROWS = 4  # Rows of a matrix are not in the store.
+PAUSED = 5  # The work allowed is spent.
+WITNESS = 6  # A whole selection that no bound or row excludes.
+
+#: How many of the host's rows, besides groups, one node takes into its bound.
+MAX_KNAPSACKS = 24
+
+
+class Rows(NamedTuple):
+    """Linear rows a'x <= limit, in compressed sparse row form."""
+
+    start: Ints
+    column: Ints
+    coefficient: Floats
+    limit: Floats
+    #: A common divisor of each row's coefficients on selections, or 0.
+    grain: Floats
+    #: The rows that are worth a multiplier inside the bound, most promising first.
+    knapsacks: Ints
+    #: By column.
+    is_integer: Bools
+    #: By column: an integer column that must be positive for this one to be 1, or -1.
+    opener: Ints
+
+
+class Sides(NamedTuple):
+    """Conditions λmax(matrix on the selected features) >= gain * x[variance].
+
+    Arrays by feature hold all sides end to end; side s has those from first[s] to first[s + 1].
+    """
+
+    first: Ints
+    k: Ints
+    variance: Ints
+    gain: Floats
+    #: By feature: the column of its selection.
+    column: Ints
+    diagonal: Floats
+    #: Entry (m - 1, f) bounds the norm of any m off-diagonal entries of feature f's row.
+    row_norm: Floats
+    #: By feature: its group, or -1. At most group_limit[g] features of group g are selected.
+    group: Ints
+    group_limit: Ints
+
+
+class Store(NamedTuple):
+    """The matrix rows at hand."""
+
+    entries: Floats
+    #: By feature: where its row begins in `entries`, or -1.
+    start: Ints
+    #: The features whose rows a kernel asks for.
+    wanted: Ints
+
+
+class Stack(NamedTuple):
+    """The open nodes, deepest last. A node is a box of column bounds."""
+
+    lower: Floats
+    upper: Floats
+    #: By feature: the bound's weights as the parent left them, negative if unimportant.
+    weights: Floats
+
+
+# The entries of `Scratch.state`.
+DEPTH, NODES, SPECTRAL_CLOSINGS, WORK, WANTED, SIDE, BRANCH, BRANCH_RANK = range(8)
+CANDIDATES, FIXED, SWEEP, PICK, CACHED, KNAPSACKS, GROUPED = range(8, 15)
+
+
+class Scratch(NamedTuple):
+    """The node in progress. Most arrays are by candidate, and the fixed features follow."""
+
+    state: Ints
+    feature: Ints
+    #: W of the Schur complement B = Σ + W'W, one row for each eliminated feature.
+    eliminated: Floats
+    #: 1 / sqrt(level - B_jj).
+    scale: Floats
+    #: The norm of each column of W.
+    pull: Floats
+    weight: Floats
+    row_sum: Floats
+    threshold: Floats
+    flags: Ints
+    terms: Floats
+    #: Rows of N, and where each candidate's row begins in it, or -1.
+    cache: Floats
+    cache_start: Ints
+
+
+class Limits(NamedTuple):
+    """The host's rows as they limit the picks of the node in progress."""
+
+    #: Knapsack rows by candidate, the room left in each, and their multipliers.
+    cost: Floats
+    room: Floats
+    multiplier: Floats
+    #: By column: its candidate's position, or -1.
+    position: Ints
+    group: Ints
+    #: By group: how many more may be picked, and where its places begin in `place`.
+    group_room: Ints
+    group_start: Ints
+    place: Ints
+    #: The terms less their prices, and those that their groups let stand.
+    reduced: Floats
+    admitted: Floats
+
+
+def new_scratch(features: int, eliminations: int) -> Scratch:
+    """Allocate for sides of at most this many features. Untouched pages cost nothing."""
+    feature, flags, cache_start = np.empty((3, features), np.int64)
+    scale, pull, weight, row_sum, threshold, terms = np.empty((6, features))
+    state = np.zeros(GROUPED + 1, np.int64)
+    state[SIDE] = state[SWEEP] = -1
+    cache = np.empty(min(features * features, 2**22) + features)
+    return Scratch(
+        *(state, feature, np.empty(eliminations * features), scale, pull, weight),
+        *(row_sum, threshold, flags, terms, cache, cache_start),
+    )
+
+
+def new_limits(features: int, columns: int, groups: int) -> Limits:
+    """Allocate for a model of this size."""
+    room, multiplier = np.zeros((2, MAX_KNAPSACKS))
+    group, place = np.empty((2, features), np.int64)
+    group_room, group_start = np.empty((2, groups + 1), np.int64)
+    reduced, admitted = np.empty((2, features))
+    return Limits(
+        *(np.empty((MAX_KNAPSACKS, features)), room, multiplier, np.full(columns, -1, np.int64)),
+        *(group, group_room, group_start, place, reduced, admitted),
+    )

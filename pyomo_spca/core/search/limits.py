@@ -1,0 +1,208 @@
+"""The host's rows inside the bound: the best sum of terms that they let a node pick."""
+
+import math
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.compiled import subroutine
+from pyomo_spca.core.search.layout import (
+    CANDIDATES,
+    FIXED,
+    GROUPED,
+    KNAPSACKS,
+    MAX_KNAPSACKS,
+    WORK,
+    Limits,
+    Rows,
+    Scratch,
+    Sides,
+)
+from pyomo_spca.core.search.top_sum import top_sum
+
+_MAX_TRIALS = 10
+#: Larger multipliers would cancel away the digits that the bound relies on.
+_MAX_MULTIPLIER = 100.0
+
+
+@subroutine
+def gather_limits(
+    rows: Rows,
+    sides: Sides,
+    lower: Floats,
+    upper: Floats,
+    picks: int,
+    scratch: Scratch,
+    limits: Limits,
+) -> None:
+    """Restate the rows on the node's candidates, with every other column at its easiest."""
+    state, feature = scratch.state, scratch.feature
+    size = state[CANDIDATES]
+    groups = len(sides.group_limit)
+    state[GROUPED] = state[KNAPSACKS] = 0
+    if groups:
+        for g in range(groups):
+            limits.group_room[g] = sides.group_limit[g]
+            limits.group_start[g + 1] = 0
+        for j in range(size + state[FIXED]):
+            g = limits.group[j] = sides.group[feature[j]]
+            if g >= 0 and j < size:
+                limits.group_start[g + 1] += 1
+            elif g >= 0:
+                limits.group_room[g] -= 1
+        limits.group_start[0] = 0
+        for g in range(groups):
+            members = limits.group_start[g + 1]
+            if limits.group_room[g] < members:
+                state[GROUPED] = 1
+            else:
+                limits.group_room[g] = members
+            limits.group_start[g + 1] = limits.group_start[g] + limits.group_room[g]
+    if len(rows.knapsacks) == 0:
+        return
+    for j in range(size):
+        limits.position[sides.column[feature[j]]] = j
+    for index in range(len(rows.knapsacks)):
+        row = rows.knapsacks[index]
+        room, magnitude, positive, largest, touched = rows.limit[row], 0.0, 0.0, 0.0, False
+        for at in range(rows.start[row], rows.start[row + 1]):
+            a, column = rows.coefficient[at], rows.column[at]
+            if limits.position[column] >= 0:
+                touched = True
+                positive += a if a > 0 else 0.0
+                largest = a if a > largest else largest
+            else:
+                least = a * (lower[column] if a > 0 else upper[column])
+                room -= least
+                magnitude += abs(least)
+        room += 1e-14 * magnitude
+        state[WORK] += 4 * (rows.start[row + 1] - rows.start[row])
+        if not touched or room >= positive or room >= picks * largest:
+            continue
+        if rows.grain[row] > 0:
+            room = rows.grain[row] * (np.floor(room / rows.grain[row] + 1e-6) + 1e-6)
+        cost = limits.cost[state[KNAPSACKS]]
+        for j in range(size):
+            cost[j] = 0.0
+        for at in range(rows.start[row], rows.start[row + 1]):
+            if limits.position[rows.column[at]] >= 0:
+                cost[limits.position[rows.column[at]]] = rows.coefficient[at]
+        limits.room[state[KNAPSACKS]] = room
+        limits.multiplier[state[KNAPSACKS]] = 0.0
+        state[KNAPSACKS] += 1
+        if state[KNAPSACKS] == MAX_KNAPSACKS:
+            break
+    for j in range(size):
+        limits.position[sides.column[feature[j]]] = -1
+
+
+@subroutine
+def limited_sum(
+    leader: int, m: int, guess: float, target: float, scratch: Scratch, limits: Limits
+) -> tuple[float, float]:
+    """Bound the sum of at most m terms that the rows allow beside the candidate `leader`.
+
+    For any multipliers π >= 0 on the knapsack rows Az <= room, the sum is at most
+    π'(room - A_leader) plus the best sum of the reduced terms, term_j - π'A_j, that the groups
+    allow; and that best sum is greedy. The multipliers are improved one at a time, starting
+    from those of the last row, which are kept per unit of `target`.
+
+    Like `top_sum`, this returns the threshold t too. The terms are replaced by the reduced
+    ones: picking j lowers the bound by at least t - term_j.
+    """
+    state, terms = scratch.state, scratch.terms
+    reduced, admitted, multiplier = limits.reduced, limits.admitted, limits.multiplier
+    size, knapsacks = state[CANDIDATES], state[KNAPSACKS]
+    moving, best_at, best = -1, 0.0, math.inf
+    # The bound is convex in the moving multiplier: these tangents lie on either side of its
+    # minimum, once their slopes are nonzero.
+    low_at = low_bound = low_slope = high_at = high_bound = high_slope = 0.0
+    settled, trial = 0, 0
+    while True:
+        bound = 0.0
+        for j in range(size):
+            reduced[j] = terms[j]
+        for row in range(knapsacks):
+            price, cost = multiplier[row] * target, limits.cost[row]
+            if price > 0:
+                bound += price * (limits.room[row] - cost[leader])
+                for j in range(size):
+                    reduced[j] -= price * cost[j]
+        reduced[leader] = 0.0
+        for j in range(size):
+            admitted[j] = reduced[j]
+        if state[GROUPED]:
+            _admit_by_group(leader, size, limits)
+        picked, guess = top_sum(admitted, size, m, guess, target - bound, 0.01)
+        bound += picked
+        trial += 1
+        state[WORK] += (3 + 2 * state[GROUPED]) * size + 200
+        if moving >= 0 and bound < best:
+            best_at, best = multiplier[moving], bound
+        if trial > _MAX_TRIALS or bound <= 0.5 * target:
+            break
+
+        # The slope along a multiplier is the room that the picks leave in its row.
+        slope, steepest, chosen = 0.0, 0.0, -1
+        for row in range(knapsacks):
+            if row == moving or (moving < 0 and not settled >> row & 1):
+                cost = limits.cost[row]
+                used = squares = 0.0
+                for j in range(size):
+                    used += cost[j] if admitted[j] > guess else 0.0
+                    squares += cost[j] * cost[j]
+                left = limits.room[row] - cost[leader] - used
+                if (left < 0 or multiplier[row] > 0) and left * left > steepest * squares:
+                    slope, steepest, chosen = left, left * left / squares, row
+        if moving < 0:
+            if chosen < 0:
+                break
+            moving, best_at, best = chosen, multiplier[chosen], bound
+            low_slope = high_slope = 0.0
+        at = multiplier[moving]
+        if slope < 0:
+            low_at, low_bound, low_slope = at, bound, slope
+        elif slope > 0:
+            high_at, high_bound, high_slope = at, bound, slope
+        done = slope == 0 or trial == _MAX_TRIALS
+        if low_slope < 0 < high_slope:
+            gap = (high_bound - low_bound) / target + low_slope * low_at - high_slope * high_at
+            at = gap / (low_slope - high_slope)
+            floor = low_bound + low_slope * (at - low_at) * target
+            done |= best - floor <= 0.05 * abs(best - target) or not at >= 0
+        elif high_slope > 0:
+            at = 0.6 * at if trial < 3 else 0.0
+        elif at > 0:
+            at *= 1.6 * trial
+        else:
+            at = 0.2 * bound / (target * (abs(limits.room[moving]) - slope))
+        multiplier[moving] = best_at if done else at if at < _MAX_MULTIPLIER else _MAX_MULTIPLIER
+        if done:
+            settled |= 1 << moving
+            moving = -1
+    for j in range(size):
+        terms[j] = reduced[j]
+    return bound, guess
+
+
+@subroutine
+def _admit_by_group(leader: int, size: int, limits: Limits) -> None:
+    """Zero all terms of each group but the largest that it has room for."""
+    admitted, place, group_start = limits.admitted, limits.place, limits.group_start
+    # The leader's own term is zero, so it marks a free place.
+    for at in range(size):
+        place[at] = leader
+    for j in range(size):
+        g = limits.group[j]
+        if g < 0:
+            continue
+        first = group_start[g]
+        at = first + limits.group_room[g] - (g == limits.group[leader]) - 1
+        if at < first or admitted[j] <= admitted[place[at]]:
+            admitted[j] = 0.0
+            continue
+        admitted[place[at]] = 0.0
+        while at > first and admitted[place[at - 1]] < admitted[j]:
+            place[at] = place[at - 1]
+            at -= 1
+        place[at] = j
