@@ -5,3 +5,6 @@ Importing the package registers its solvers and transformations with Pyomo.
 
 from pyomo_spca.block import SparsePCABlock as SparsePCABlock
 from pyomo_spca.version import __version__ as __version__
+from pyomo_spca.functions import sparse_pca as sparse_pca
+from pyomo_spca.functions import sparse_pca_path as sparse_pca_path
+from pyomo_spca.result import SparsePCAResult as SparsePCAResult
