@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -14,13 +15,14 @@ from pyomo_spca.core.heuristics import LocalSearch
 from pyomo_spca.core.problem import Problem
 from pyomo_spca.core.search.forest import Forest, Workers
 from pyomo_spca.core.search.rows import cardinality_rows
-from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space
+from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space, Tree
 from pyomo_spca.core.support import Component
 
 #: Most proofs take less than this, and pay for nothing else.
 _FIRST_ATTEMPT = WORK_PER_SECOND // 100
 _SECOND_ATTEMPT = WORK_PER_SECOND // 2
 _MAX_ROUND = WORK_PER_SECOND
+_TRIVIAL = "largest entry"
 
 
 class PlainSearch:
@@ -43,7 +45,7 @@ class PlainSearch:
         self.incumbent: Component | None = None
         self.value = -math.inf
         self.bound = self._k * self._matrices[0].matrix.magnitude
-        self.proved_by = "largest entry"
+        self.proved_by = _TRIVIAL
         #: Nothing is reachable below this, so a search at this level misses no support.
         self._floor = -2.0 * self._k * problem.matrix.magnitude - 1e-300
 
@@ -64,20 +66,40 @@ class PlainSearch:
 
     def solve(self, clock: Clock, starts: Iterable[Ints] = (), quick: bool = False) -> None:
         """Work until finished, out of time or interrupted; if `quick`, for a moment at most."""
-        self._clock = clock
-        try:
-            if self.incumbent is None:
-                self._begin()
+        with self._timed_by(clock):
+            self._begin()
             for start in starts:
                 self.offer(self._local.polish(start, clock))
             self._prove(_FIRST_ATTEMPT)
-            if not (self.finished or quick):
+            if not (self.finished or quick or clock.expired):
                 self._explore_starts(_SECOND_ATTEMPT / 10)
                 self._prove(_SECOND_ATTEMPT)
             if not (self.finished or quick or clock.expired):
                 self._share_the_work()
+
+    def solve_without_branching(self, clock: Clock) -> None:
+        """Run local search, then bisect for the lowest level that the root alone refutes."""
+        with self._timed_by(clock):
+            self._begin()
+            self._explore_starts(_SECOND_ATTEMPT / 10)
+            tree, low = Tree(self._space), self.level
+            level, node = low, self._space.root(*self._box())
+            while self.bound - low > 0.02 * (self.bound - self.value) and not clock.expired:
+                node.lower[-1] = level
+                if tree.closes_without_branching(node, clock):
+                    self.tighten(level, "root")
+                else:
+                    low = level
+                level = 0.5 * (low + self.bound)
+
+    @contextmanager
+    def _timed_by(self, clock: Clock) -> Iterator[None]:
+        """End quietly on Ctrl-C or a time-out, and with a support to show."""
+        self._clock = clock
+        try:
+            yield
         except KeyboardInterrupt:
-            self._clock.interrupted = True
+            clock.interrupted = True
         except OutOfTimeError:
             pass
         if self.incumbent is None and not self.finished:
@@ -86,6 +108,8 @@ class PlainSearch:
 
     def _begin(self) -> None:
         """Find a first incumbent, and Gershgorin's bound."""
+        if self.proved_by != _TRIVIAL:
+            return
         allowed = self.problem.allowed
         for side in self._matrices:
             radii = side.matrix.largest_magnitudes(self._k - 1, self._clock).sum(axis=1)
@@ -134,11 +158,15 @@ class PlainSearch:
         return self._forests[-1]
 
     def restart(self, forest: Forest) -> None:
-        """Put the root in a forest. The last column is the value, bounded below by the level."""
+        """Put the root in a forest."""
+        forest.start(*self._box())
+
+    def _box(self) -> tuple[Floats, Floats]:
+        """Return the bounds of the selections and, in one more column, of the value."""
         lower = np.zeros(self.problem.matrix.size + 1)
         lower[self.problem.forced] = 1.0
         lower[-1] = self.level
-        forest.start(lower, np.append(self.problem.allowed, np.inf))
+        return lower, np.append(self.problem.allowed, np.inf)
 
     def refute(self, forest: Forest, level: float, work: float) -> bool:
         """Continue a search for supports above `level`, and say whether it has ended."""

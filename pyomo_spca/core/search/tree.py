@@ -143,6 +143,15 @@ class Tree:
         np.maximum(lowers, lower, out=lowers)
         np.minimum(uppers, upper, out=uppers)
 
+    def closes_without_branching(self, node: Node, clock: Clock) -> bool:
+        """Say whether bounding and dropping close a node. Its weights are improved in place."""
+        self.load([node])
+        while self._state[DEPTH] == 1 and not clock.expired:
+            if self.next_witness(0, clock) is not None:
+                return False
+        node.weights[:] = self._stack.weights[0]
+        return self.is_closed
+
     def next_witness(self, work: float, clock: Clock) -> Floats | None:
         """Return the lower bounds of the next leaf that nothing excludes.
 
