@@ -1,0 +1,227 @@
+"""What the transformations share: finding blocks, refusing what they cannot do, and reversal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pyomo.environ as pyo
+from pyomo.common.config import ConfigDict, ConfigValue
+from pyomo.common.gc_manager import PauseGC
+from pyomo.contrib.solver.common.util import IncompatibleModelError
+from pyomo.core.base.transformation import ReverseTransformationToken, Transformation
+from pyomo.core.expr.visitor import identify_variables
+from pyomo.core.util import target_list
+from pyomo.gdp import Disjunct
+
+from pyomo_spca.block import SparsePCABlockData, find_blocks, loading_error
+from pyomo_spca.core.memory import require_memory
+
+_CONTAINERS = (pyo.Block, Disjunct)
+
+
+@dataclass
+class Record:
+    """How a block was transformed. It is kept on the sub-block that holds the new rows."""
+
+    options: dict[str, Any]
+    #: The rows that the transformation wrote, by local name.
+    rows: list[str] = field(default_factory=list)
+    #: The `selected` variables that it relaxed, each with its former domain.
+    domains: list[tuple[Any, Any]] = field(default_factory=list)
+
+
+def formulation_of(block: SparsePCABlockData) -> Any:
+    """Return the sub-block that holds a transformed block's rows."""
+    return block.component(_local_name(str(block.formulation)))
+
+
+class BlockTransformation(Transformation):
+    """Writes each targeted block out in a sub-block named after the transformation."""
+
+    CONFIG = ConfigDict()
+    CONFIG.declare(
+        "targets",
+        ConfigValue(
+            domain=target_list,
+            description="Sparse PCA blocks, or blocks that contain them. The default is all.",
+        ),
+    )
+    CONFIG.declare(
+        "reverse",
+        ConfigValue(description="The token that `apply_to` returned, to undo that call."),
+    )
+
+    #: The registered name.
+    NAME: ClassVar[str]
+    #: Memory for each pair of features, with room for a solver's writer to copy the rows.
+    BYTES_PER_PAIR: ClassVar[int]
+    #: Whether the formulation has `lifted` in place of `loading`.
+    LIFTS: ClassVar[bool]
+
+    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+        """Add the formulation of `block` to its new sub-block `rows`."""
+        raise NotImplementedError
+
+    def _check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
+        """Refuse a block that this formulation cannot honour."""
+
+    def _apply_to(self, model: Any, **keywords: Any) -> ReverseTransformationToken | None:
+        config = self.CONFIG(keywords.pop("options", {}))
+        config.set_value(keywords)
+        if config.reverse is not None:
+            self._reverse(model, config.reverse, config.targets)
+            return None
+        options = {name: config[name] for name in config if name not in BlockTransformation.CONFIG}
+        blocks = self._pending(_targeted_blocks(model, config.targets), options, config.targets)
+        self._check_all(blocks, options)
+        try:
+            with PauseGC():
+                for block in blocks:
+                    self._transform(block, options)
+        except BaseException:
+            for block in blocks:
+                self._restore(block)
+            raise
+        return ReverseTransformationToken(type(self), model, None, {"blocks": blocks})
+
+    def _pending(
+        self, blocks: list[SparsePCABlockData], options: dict[str, Any], targets: Any
+    ) -> list[SparsePCABlockData]:
+        """Leave out transformed blocks, unless that would quietly ignore the request."""
+        pending = [block for block in blocks if block.formulation is None]
+        for block in blocks if targets is not None or not pending else ():
+            if block.formulation is not None and (
+                block.formulation != self.NAME or formulation_of(block).record.options != options
+            ):
+                raise IncompatibleModelError(
+                    f"{block.name} is already transformed in another way, by {block.formulation}. "
+                    "Undo that with reverse=, or start from a copy with create_using."
+                )
+        return pending
+
+    def _check_all(self, blocks: list[SparsePCABlockData], options: dict[str, Any]) -> None:
+        for block in blocks:
+            _refuse_disjunct(block)
+            self._check(block, options)
+            block.max_selected  # noqa: B018 (it raises if k is not a positive integer)
+            for name in self._new_names():
+                if hasattr(block, name):
+                    raise IncompatibleModelError(
+                        f"{self.NAME} needs the name {block.name}.{name}, which is taken"
+                    )
+        if not blocks:
+            return
+        pairs = sum(block.matrix.size * (block.matrix.size + 1) // 2 for block in blocks)
+        require_memory(
+            pairs * self.BYTES_PER_PAIR,
+            f"{self.NAME} on {pairs:,} pairs of features",
+            "The solvers spca.relax_round (with its defaults) and spca.oa work on arrays, and "
+            "take the block untransformed.",
+        )
+        if self.LIFTS:
+            for block in blocks:
+                block.require_free_loading()
+            loadings = (entry for block in blocks for entry in block.loading.values())
+            for row, variable in _uses(blocks[0].model(), loadings, active=True):
+                raise loading_error(f"{row.name} uses {variable.name}")
+
+    def _new_names(self) -> list[str]:
+        return [_local_name(self.NAME), *(["lifted"] if self.LIFTS else [])]
+
+    def _transform(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
+        rows = pyo.Block()
+        rows.record = Record(options)
+        block.add_component(_local_name(self.NAME), rows)
+        count = sum(block.selected.values())
+        # Two rows, because not every writer takes a range whose limit is a parameter.
+        rows.at_least_one = pyo.Constraint(expr=count >= 1)
+        rows.at_most_k = pyo.Constraint(expr=count <= block.k)
+        self._build(block, rows, options)
+        rows.record.rows = list(rows.component_map(pyo.Constraint))
+        block.formulation = self.NAME
+        block.guard.deactivate()
+
+    def _reverse(self, model: Any, token: Any, targets: Any) -> None:
+        if not isinstance(token, ReverseTransformationToken):
+            raise TypeError(f"reverse must be the token that apply_to returned, not {token!r}")
+        token.check_token_valid(type(self), model, targets)
+        blocks = [b for b in token.reverse_dict["blocks"] if b.formulation == self.NAME]
+        # A row left on deleted variables would restrict nothing.
+        inside = {id(formulation_of(block)) for block in blocks}
+        added = (
+            v for block in blocks for v in formulation_of(block).component_data_objects(pyo.Var)
+        )
+        for row, variable in _uses(model.model(), added, active=None):
+            if id(row.parent_block()) not in inside:
+                raise IncompatibleModelError(
+                    f"{row.name} uses {variable.name}, which reversing {self.NAME} would remove. "
+                    "Delete it first."
+                )
+        for block in blocks:
+            self._restore(block)
+
+    def _restore(self, block: SparsePCABlockData) -> None:
+        block.formulation = None
+        block.guard.activate()
+        rows = block.component(_local_name(self.NAME))
+        for choice, domain in rows.record.domains if rows is not None else ():
+            choice.domain = domain
+            if choice.value not in (0, 1) and not choice.fixed:
+                choice.value = None
+        for name in self._new_names():
+            block.del_component(name)
+
+
+def _local_name(name: str) -> str:
+    return name.removeprefix("spca.")
+
+
+def _targeted_blocks(model: Any, targets: Any) -> list[SparsePCABlockData]:
+    if not model.parent_component().is_constructed():
+        raise IncompatibleModelError("the model is abstract: transform model.create_instance()")
+    roots = list(_members(model))
+    found = {}
+    for target in [model] if targets is None else targets:
+        if getattr(target, "ctype", None) not in _CONTAINERS:
+            raise TypeError(f"the target {target} is not a block")
+        for member in _members(target):
+            if not any(ancestor is root for ancestor in _lineage(member) for root in roots):
+                raise ValueError(f"the target {member.name} is not part of {model.name}")
+            if member.active:
+                found.update({id(block): block for block in find_blocks(member)})
+    return list(found.values())
+
+
+def _members(component: Any) -> Iterable[Any]:
+    return component.values() if component.is_indexed() else [component]
+
+
+def _lineage(block: Any) -> Iterator[Any]:
+    while block is not None:
+        yield block
+        block = block.parent_block()
+
+
+def _refuse_disjunct(block: SparsePCABlockData) -> None:
+    # Searching from the root finds a disjunct above the target, and raises.
+    for ancestor in _lineage(block):
+        if ancestor.ctype is Disjunct:
+            find_blocks(ancestor.parent_block() or ancestor)
+            raise IncompatibleModelError(f"{block.name} is inside the disjunct {ancestor.name}")
+
+
+def _uses(model: Any, variables: Iterable[Any], active: bool | None) -> Iterator[tuple[Any, Any]]:
+    """Yield each of the user's rows and objectives that has one of `variables`, with it."""
+    wanted = set(map(id, variables))
+    kinds = (pyo.Constraint, pyo.Objective, pyo.SOSConstraint, pyo.LogicalConstraint)
+    for component in model.component_objects(kinds, active=active, descend_into=_CONTAINERS):
+        record = getattr(component.parent_block(), "record", None)
+        if isinstance(record, Record) and component.local_name in record.rows:
+            continue
+        for row in component.values():
+            if row.active or not active:
+                is_set = component.ctype is pyo.SOSConstraint
+                used = row.get_variables() if is_set else identify_variables(row.expr)
+                yield from ((row, variable) for variable in used if id(variable) in wanted)

@@ -1,0 +1,54 @@
+"""The big-M mixed-integer semidefinite form of a block.
+
+With X = xx' and z = `selected`:
+
+    X ⪰ 0,  tr X = 1,  X_ii <= z_i,  |X_ij| <= z_i / 2,  1 <= Σ z_i <= k,  variance = <Σ, X>.
+
+X is then a mixture of unit vectors on the selected features, so the form is exact in z and
+the variance. Rows of the user's on X can force a rank above one, and make it a relaxation.
+It is due to Bertsimas, Cory-Wright and Pauphilet (JMLR, 2022).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyomo.environ as pyo
+from pyomo.common.config import Bool, ConfigValue
+from pyomo.contrib.solver.common.util import IncompatibleModelError
+
+from pyomo_spca.block import SparsePCABlockData
+from pyomo_spca.transformations.base import BlockTransformation
+from pyomo_spca.transformations.lifting import Lifting
+from pyomo_spca.transformations.psd_cone import PSDCone
+
+
+@pyo.TransformationFactory.register(
+    "spca.misdo", doc="Write sparse PCA blocks in big-M mixed-integer semidefinite form."
+)
+class MisdoTransformation(BlockTransformation):
+    """Adds `block.lifted`, and the rows `block.misdo`."""
+
+    NAME = "spca.misdo"
+    BYTES_PER_PAIR = 6000
+    LIFTS = True
+    CONFIG = BlockTransformation.CONFIG()
+    CONFIG.declare(
+        "integer",
+        ConfigValue(True, Bool, "Keep `selected` binary. False gives the semidefinite relaxation."),
+    )
+
+    def _check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
+        if block.nonnegative and options["integer"]:
+            raise IncompatibleModelError(
+                f"{block.name} has nonnegative loadings, for which spca.misdo is not exact. Solve "
+                "the untransformed block with spca.oa, apply spca.miqcp, or ask for the "
+                "relaxation with integer=False."
+            )
+
+    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+        lifting = Lifting(block, rows)
+        lifting.add_big_m()
+        rows.semidefinite = PSDCone(lifting.entries)
+        if not options["integer"]:
+            lifting.relax_selection()
