@@ -4,7 +4,8 @@ Importing the package registers its solvers and transformations with Pyomo.
 """
 
 from pyomo_spca.block import SparsePCABlock as SparsePCABlock
-from pyomo_spca.version import __version__ as __version__
 from pyomo_spca.functions import sparse_pca as sparse_pca
 from pyomo_spca.functions import sparse_pca_path as sparse_pca_path
 from pyomo_spca.result import SparsePCAResult as SparsePCAResult
+from pyomo_spca.solvers import oa as _oa  # noqa: F401
+from pyomo_spca.version import __version__ as __version__

@@ -185,7 +185,7 @@ class ScalarSparsePCABlock(SparsePCABlockData, SparsePCABlock):
     """A SparsePCABlock without an index."""
 
     def __init__(self, *indexes: Any, **options: Any) -> None:
-        SparsePCABlockData.__init__(self, component=self)
+        BlockData.__init__(self, component=self)
         SparsePCABlock.__init__(self, *indexes, **options)
         self._data[None] = self
         self._index = None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.arrays import Bools, Floats
 from pyomo_spca.core.linear_model import LinearModel
 from pyomo_spca.core.matrix import Matrix
 
@@ -34,9 +34,14 @@ class Units:
     objective_scale: float
 
 
-def scale_model(model: LinearModel, variances: dict[int, Matrix]) -> tuple[LinearModel, Units]:
-    """Return `model` in good units, given the matrix behind each variance column."""
-    columns, sizes = _column_units(model, variances)
+def scale_model(
+    model: LinearModel, variances: dict[int, Matrix], unitless: Bools
+) -> tuple[LinearModel, Units]:
+    """Return `model` in good units, given the matrix behind each variance column.
+
+    Integer columns and those marked `unitless` stay as they are.
+    """
+    columns, sizes = _column_units(model, variances, unitless | model.is_integer)
     rows = model.rows.copy()
     rows.data *= columns[rows.indices]
     row_units = _row_units(rows)
@@ -74,7 +79,9 @@ def _least_size(matrix: Matrix, spread: float) -> float:
     return float(max(least, matrix.magnitude / spread)) or 1.0
 
 
-def _column_units(model: LinearModel, variances: dict[int, Matrix]) -> tuple[Floats, Floats]:
+def _column_units(
+    model: LinearModel, variances: dict[int, Matrix], kept: Bools
+) -> tuple[Floats, Floats]:
     """Return each column's unit and expected size.
 
     A continuous column that shares a row with a variance, as t does in t <= variance, takes
@@ -94,16 +101,25 @@ def _column_units(model: LinearModel, variances: dict[int, Matrix]) -> tuple[Flo
         balance: Floats = largest[row] / weight
         return balance
 
-    while (open_entries := ~(tied | model.is_integer)[column]).any():
-        inherited, floor = np.zeros(len(sizes)), np.zeros(len(sizes))
-        np.maximum.at(inherited, column, largest_term(tied) * open_entries)
-        np.maximum.at(floor, column, largest_term(model.is_integer) / _WIDEST_SPREAD)
-        reached = inherited > 0
+    def per_column(balance: Floats) -> Floats:
+        largest = np.zeros(len(sizes))
+        np.maximum.at(largest, column, balance)
+        return largest
+
+    extent = np.maximum(np.abs(model.lower), np.abs(model.upper))
+    while not (tied | kept).all():
+        from_tied, from_kept = largest_term(tied), largest_term(kept)
+        inherited = per_column(from_tied)
+        reached = (inherited > 0) & ~tied & ~kept
         if not reached.any():
             break
-        sizes[reached] = np.maximum(inherited, floor)[reached]
+        # The column's bounds and its other rows have a say, or they would drown in tolerance.
+        elsewhere = per_column(from_kept * (from_tied == 0)) * TYPICAL_SIZE
+        for ceiling in (extent, elsewhere):
+            inherited = np.where(ceiling > 0, np.minimum(inherited, ceiling), inherited)
+        sizes[reached] = np.maximum(inherited, per_column(from_kept) / _WIDEST_SPREAD)[reached]
         tied |= reached
-    return np.where(tied & ~model.is_integer, _power_of_two(sizes) / TYPICAL_SIZE, 1.0), sizes
+    return np.where(tied & ~kept, _power_of_two(sizes) / TYPICAL_SIZE, 1.0), sizes
 
 
 def _row_units(rows: Any) -> Floats:

@@ -223,8 +223,12 @@ class _Reader:
             blocks=tuple(self._block_columns),
         )
         variances = {self._column_by_id[id(b.variance)]: b.matrix for b in self._all_blocks}
-        scaled, units = scale_model(unscaled, variances)
         transformed = [block for block in self._all_blocks if block.formulation is not None]
+        # What a transformation adds, such as `lifted`, is of order 1 whatever the matrix.
+        added = {id(v) for block in transformed for v in block.component_data_objects(pyo.Var)}
+        unitless = np.array([id(variable) in added for variable in self._variables], bool)
+        unitless[list(variances)] = False
+        scaled, units = scale_model(unscaled, variances, unitless)
         return Reading(
             _with_finite_variances(scaled),
             units,

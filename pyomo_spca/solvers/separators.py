@@ -1,0 +1,174 @@
+"""Decide which cuts a master needs. The coefficients are in `core.cuts`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.cuts import Cut, VarianceSide
+from pyomo_spca.core.progress import Progress
+from pyomo_spca.core.reach import Reach
+
+#: The fraction of a cut's size by which a point must violate it. Solvers let less pass.
+_VIOLATION = 4e-6
+#: The coefficients that the Gershgorin rows may take before a point calls for them.
+_EAGER_DISC_ENTRIES = 100_000
+
+
+class Separator(Protocol):
+    """Describes a set that is not linear, by cuts."""
+
+    def initial_cuts(self) -> list[Cut]:
+        """Return the cuts worth having before the first solve."""
+
+    def separate(self, point: Floats) -> list[Cut]:
+        """Return valid cuts that the point violates, or none if it is near enough to the set."""
+
+
+class ConeSeparator(Separator, Protocol):
+    """A separator for the cones of transformed blocks, which can also step into them."""
+
+    def fixings(self, point: Floats) -> Iterable[tuple[Ints, Floats]]:
+        """Yield columns and values near the point, such that all cones hold."""
+
+
+def is_violated(cut: Cut, point: Floats) -> bool:
+    """Say whether a solver that had the cut would surely have refused the point."""
+    size = max(1.0, abs(cut.upper), float(np.abs(cut.coefficients * point[cut.columns]).max()))
+    return cut.excess(point) > _VIOLATION * size
+
+
+class _SideSeparator:
+    """What the separators for one side of a block's variance, θ, have in common."""
+
+    def __init__(self, reach: Reach, side: VarianceSide, progress: Progress) -> None:
+        self._reach, self._side, self._progress = reach, side, progress
+        self._column = side.block.variance
+
+    def _ceiling(self) -> float:
+        """Return the best known upper bound on θ."""
+        progress, column = self._progress, self._column
+        return float(progress.upper[column] if self._side.sign > 0 else -progress.lower[column])
+
+    def _lower_ceiling(self, ceiling: float, source: str) -> None:
+        ceiling += 1e-12 * abs(ceiling)
+        lower, upper = (-math.inf, ceiling) if self._side.sign > 0 else (-ceiling, math.inf)
+        self._progress.tighten(self._column, lower, upper, source)
+
+
+class SupportSeparator(_SideSeparator):
+    """Cuts that are tight at a support, and so make the outer approximation exact.
+
+    With `duality`, a feature outside the support adds what duality allows. Without, it lifts
+    the limit altogether, which is valid because f never grows as a support shrinks.
+    """
+
+    def __init__(self, reach: Reach, side: VarianceSide, progress: Progress, duality: bool) -> None:
+        super().__init__(reach, side, progress)
+        self._duality = duality
+
+    def initial_cuts(self) -> list[Cut]:
+        """Return the cut of the empty support: λmax <= trace, once A is made semidefinite."""
+        if not self._duality or math.isinf(self._side.spectrum[0]):
+            return []
+        least, most = self._side.spectrum
+        slopes = self._side.diagonal_slopes()
+        self._lower_ceiling(min(most, least + np.sort(slopes)[-self._side.block.k :].sum()), "cuts")
+        return [self._side.cut(least, slopes, self._ceiling(), "duality")]
+
+    def separate(self, point: Floats) -> list[Cut]:
+        """Return a cut at the point's support, or at a part of it that serves as well."""
+        support = self._reach.support(point)
+        if not 1 <= len(support) <= self._side.block.k:
+            return []
+        cut = self._cut(support)
+        if not is_violated(cut, point):
+            return []
+        if self._duality:
+            part = self._sufficient_part(support, self._harmless_level(point))
+            if len(part) < len(support) and is_violated(wider := self._cut(part), point):
+                return [wider]
+        return [cut]
+
+    def _cut(self, support: Ints) -> Cut:
+        value = self._reach.limit(support, self._side.sign)
+        if self._duality:
+            slopes = self._side.duality_slopes(support, value)
+        else:
+            slopes = np.full(len(self._side.diagonal), math.inf)
+            slopes[support] = 0
+        kind = "duality" if self._duality else "support"
+        return self._side.cut(value, slopes, self._ceiling(), kind)
+
+    def _harmless_level(self, point: Floats) -> float:
+        """Estimate the θ below which the point's selection cannot beat the incumbent."""
+        progress, sign = self._progress, self._side.sign
+        if progress.point is None:
+            return -math.inf
+        theta, price = sign * point[self._column], sign * progress.model.objective[self._column]
+        if price <= 0:
+            return float(min(theta, sign * progress.point[self._column]))
+        surplus = progress.objective(point[: len(progress.point)]) - progress.value
+        return float(theta - surplus / price)
+
+    def _sufficient_part(self, support: Ints, level: float) -> Ints:
+        """Drop features while the cut of those left keeps the whole support below `level`.
+
+        The cut of a part speaks for every support that contains the part.
+        """
+        sign, slopes = self._side.sign, self._side.diagonal_slopes()
+        level -= 1e-3 * abs(level)
+        while len(support) > 1:
+            # The strongest feature takes the most variance away with it.
+            strongest = int(np.argmax(np.abs(self._reach.weights(support, sign))))
+            part = np.delete(support, strongest)
+            level -= slopes[support[strongest]]
+            if self._reach.limit(part, sign) > level:
+                break
+            support = part
+        return support
+
+
+class GershgorinSeparator(_SideSeparator):
+    """θ lies in the Gershgorin disc of some selected feature i, which a binary s_i picks.
+
+    The columns of s start at `first_column`.
+    """
+
+    def __init__(
+        self, reach: Reach, side: VarianceSide, progress: Progress, first_column: int
+    ) -> None:
+        super().__init__(reach, side, progress)
+        self._picks = first_column + np.arange(len(side.diagonal))
+
+    def initial_cuts(self) -> list[Cut]:
+        """Return Σ s = 1, s <= z, θ <= G's, and the rows of the largest discs."""
+        limits, picks = self._side.disc_limits, self._picks
+        self._lower_ceiling(float(limits.max()), "gershgorin")
+        ones, link = np.ones(len(picks)), np.array([1.0, -1.0])
+        rows = [Cut(picks, ones, 1.0, "structure"), Cut(picks, -ones, -1.0, "structure")]
+        pairs = np.column_stack([picks, self._side.block.selected])
+        rows += [Cut(pair, link, 0.0, "structure") for pair in pairs]
+        shortfalls = np.maximum(self._ceiling() - limits, 0).round(6) - 1e-6
+        columns = np.append(picks[shortfalls > 0], self._column)
+        coefficients = np.append(shortfalls[shortfalls > 0], self._side.sign)
+        rows.append(Cut(columns, coefficients, self._ceiling(), "gershgorin"))
+        largest = np.argsort(-limits, kind="stable")[: _EAGER_DISC_ENTRIES // len(picks)]
+        return rows + [self._disc(feature) for feature in largest]
+
+    def separate(self, point: Floats) -> list[Cut]:
+        """Return the row of the disc that the point picks, if the point violates it."""
+        cut = self._disc(int(np.argmax(point[self._picks])))
+        return [cut] if is_violated(cut, point) else []
+
+    def _disc(self, feature: int) -> Cut:
+        """Return θ <= A_ii + Σ_j |A_ij| z_j + M (1 - s_i), where M reaches the ceiling."""
+        side, ceiling = self._side, self._ceiling()
+        row = side.cut(side.diagonal[feature], side.disc_slopes(feature), ceiling, "gershgorin")
+        big_m = max(ceiling - row.upper, 1.0)
+        columns = np.append(row.columns, self._picks[feature])
+        return Cut(columns, np.append(row.coefficients, big_m), row.upper + big_m, row.kind)
