@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pyomo_spca.core.arrays import Bools, Ints
-from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.matrix import DenseMatrix, Matrix
 from pyomo_spca.core.side_matrix import SideMatrix, side_matrices
 from pyomo_spca.core.support import Component, extreme_component
 
@@ -38,10 +39,28 @@ class Problem:
         """How many features the best supports have."""
         return min(self.k, self.matrix.size - len(self.excluded))
 
+    @property
+    def scale(self) -> float:
+        """The size of the entries in play. An excluded feature's units must not set the gap."""
+        if not len(self.excluded):
+            return self.matrix.magnitude
+        if isinstance(self.matrix, DenseMatrix):
+            entries = self.matrix.submatrix(np.flatnonzero(self.allowed))
+        else:
+            entries = self.matrix.diagonal[self.allowed]  # A covariance peaks on its diagonal.
+        # The floor lets a bound close on an optimum of zero.
+        return max(float(np.abs(entries).max(initial=0.0)), 1e-18 * self.matrix.magnitude)
+
     def side_matrices(self) -> list[SideMatrix]:
         """Return the matrices that bound the objective. The first guides the heuristics."""
         return side_matrices(self.matrix, self.sign, self.nonnegative)
 
-    def evaluate(self, support: Ints) -> Component | None:
-        """Return the best component on a support, or None if it has none."""
-        return extreme_component(self.matrix, support, self.sign, self.nonnegative)
+    def evaluate(
+        self, support: Ints, level: float = -np.inf, clock: Clock | None = None
+    ) -> Component | None:
+        """Return the best component on a support, or None if it has none.
+
+        A lesser one may come back if the best does not exceed `level`. So a level of +inf
+        takes no search. With any other, OutOfTimeError may be raised.
+        """
+        return extreme_component(self.matrix, support, self.sign, self.nonnegative, clock, level)
