@@ -7,7 +7,7 @@ from typing import Any
 
 from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.inputs import read_cardinality, read_matrix
-from pyomo_spca.result import SparsePCAResult
+from pyomo_spca.result import SparsePCAPath, SparsePCAResult
 from pyomo_spca.solving import Settings, read_problem, solve_path, solve_problem
 
 
@@ -84,7 +84,7 @@ def sparse_pca_path(
     threads: int | None = None,
     n_jobs: int | None = None,
     tee: bool = False,
-) -> list[SparsePCAResult]:
+) -> SparsePCAPath:
     """Return the results of `sparse_pca` for k = 1, ..., k_max, each with its certificate.
 
     The variance never falls along the path. `time_limit` covers all of it: a quick pass
@@ -93,4 +93,5 @@ def sparse_pca_path(
     settings = Settings(Clock(time_limit), rel_gap, abs_gap, threads, n_jobs, tee)
     k_max = read_cardinality(k_max, "k_max")
     matrix = read_matrix(sigma=sigma, data=data, standardize=standardize)
-    return solve_path(read_problem(matrix, k_max, nonnegative, None, excluded), settings)
+    problem = read_problem(matrix, k_max, nonnegative, None, excluded)
+    return SparsePCAPath(solve_path(problem, settings))

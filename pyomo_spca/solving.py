@@ -60,9 +60,7 @@ class Solve:
         from pyomo_spca.core.search.forest import Workers
 
         self._settings = settings
-        self._tolerance = Tolerance.create(
-            settings.rel_gap, settings.abs_gap, problem.matrix.magnitude
-        )
+        self._tolerance = Tolerance.create(settings.rel_gap, settings.abs_gap, problem.scale)
         self._history: list[Checkpoint] = []
         self._last_line = -math.inf
         threads = 1 if settings.threads is None else read_cardinality(settings.threads, "threads")
@@ -124,10 +122,10 @@ def solve_path(problem: Problem, settings: Settings) -> list[SparsePCAResult]:
     solves = [Solve(replace(problem, k=k), settings) for k in range(1, problem.support_size + 1)]
     searches = [solve.search for solve in solves]
     # The largest k goes first, so that the matrix is scanned once for all.
-    searches[-1].solve(clock, quick=True)
+    searches[-1].solve(clock, rounds=1)
     starts: list[Ints] = []
     for search in searches:
-        search.solve(clock, starts, quick=True)
+        search.solve(clock, starts, rounds=1)
         starts = [search.incumbent.support] if search.incumbent else []
     still_open = [search for search in searches if not search.finished]
     for done, search in enumerate(still_open):

@@ -3,50 +3,72 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from pyomo_spca.core.certificate import Clock
-
-if TYPE_CHECKING:
-    from pyomo_spca.core.plain import PlainSearch
 
 #: Each rung should cost this many times the last, which wastes the least overall.
 _COST_GROWTH = 2.5
 
 
-class Ladder:
+def proof_share(clock: Clock) -> float:
+    """Return the fraction of a long solve that goes to the proof, and not to open bounds."""
+    # A generous time limit must not slow a proof down. Open bounds fall with the logarithm
+    # of the work, so they lose little by starting late.
+    return 0.9 if clock.elapsed < 0.2 * clock.time_limit else 0.15
+
+
+class Attempt(Protocol):
+    """The state of one search for a point above a level."""
+
+    @property
+    def work(self) -> int: ...
+
+
+State = TypeVar("State", bound=Attempt)
+State_contra = TypeVar("State_contra", bound=Attempt, contravariant=True)
+
+
+class Refuter(Protocol[State_contra]):
+    """A solve whose `bound` falls to each level that it refutes."""
+
+    @property
+    def bound(self) -> float: ...
+
+    @property
+    def level(self) -> float: ...
+
+    def restart(self, attempt: State_contra, /) -> None: ...
+
+    def refute(self, attempt: State_contra, level: float, work: float, /) -> bool: ...
+
+
+class Ladder(Generic[State]):
     """Refutes ever lower levels. The tree's size grows about exponentially on the way down."""
 
-    def __init__(self, search: PlainSearch) -> None:
-        self._search, self._forest = search, search.new_forest()
-        self._level = math.inf
-        self._step = 0.25 * (search.bound - search.level)
+    def __init__(self, search: Refuter[State], attempt: State) -> None:
+        self._search, self._attempt = search, attempt
+        self._level = self._step = math.inf
         self._work_at_start, self._last_cost = 0, math.inf
 
     def run(self, work: float) -> float:
         """Climb down, and return the work left over once only the proof itself remains."""
-        search, forest = self._search, self._forest
-        stop = forest.work + work
-        while not search.finished:
+        search, attempt = self._search, self._attempt
+        stop = attempt.work + work
+        while attempt.work < stop:
             if self._level >= search.bound:
                 gap = search.bound - search.level
+                if math.isinf(self._step):
+                    self._step = 0.25 * gap
                 if self._step >= gap:
-                    return max(stop - forest.work, 0.0)
+                    return stop - attempt.work
                 self._step = min(self._step, 0.5 * gap)
-                self._level, self._work_at_start = search.bound - self._step, forest.work
-                search.restart(forest)
-            if not search.refute(forest, self._level, stop - forest.work):
+                self._level, self._work_at_start = search.bound - self._step, attempt.work
+                search.restart(attempt)
+            if not search.refute(attempt, self._level, stop - attempt.work):
                 break
-            cost = forest.work - self._work_at_start
+            cost = max(attempt.work - self._work_at_start, 1)
             growth = math.log(max(cost / self._last_cost, 1.01))
             self._step *= min(max(math.log(_COST_GROWTH) / growth, 0.3), 1.5)
-            self._last_cost = cost
-        return 0.0
-
-
-class RelaxationRunner:
-    def __init__(self, search: PlainSearch, clock: Clock) -> None:
-        pass
-
-    def run(self, work: float) -> float:
+            self._level, self._last_cost = math.inf, cost
         return 0.0

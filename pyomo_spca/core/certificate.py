@@ -43,7 +43,10 @@ class Tolerance:
 
     def level(self, value: float) -> float:
         """Return the level to refute: if nothing reaches it, `value` is optimal."""
-        return value + 0.99 * self.allowance(value) if math.isfinite(value) else value
+        if not math.isfinite(value):
+            return value
+        # With a gap above 100%, the level would fall as a negative value rose.
+        return value + 0.99 * max(min(self.rel_gap, 1.0) * abs(value), self.abs_gap)
 
     def closes(self, value: float, bound: float) -> bool:
         """Say whether `bound` proves `value` optimal."""

@@ -31,7 +31,7 @@ class LocalSearch:
     def grow(self, seed: int) -> Ints:
         """Return a feature with the k - 1 others that pair best with it."""
         row = self._side.rows(np.array([seed]))[0]
-        scores = _gain(self._diagonal[seed], row, self._diagonal)
+        scores = pair_gain(self._diagonal[seed], row, self._diagonal)
         scores[seed] = np.finfo(float).max
         return self.best_scoring(scores)
 
@@ -62,7 +62,7 @@ class LocalSearch:
         self, support: Ints, rows: Floats, value: float, vector: Floats, image: Floats
     ) -> Ints:
         """Rank members by what removing them loses, and others by what adding them gains."""
-        scores = _gain(value, image, self._diagonal)
+        scores = pair_gain(value, image, self._diagonal)
         squares = np.minimum(vector * vector, 1 - 1e-12)
         scores[support] = squares * (value - self._diagonal[support]) / (1 - squares)
         return self.best_scoring(scores)
@@ -74,7 +74,7 @@ class LocalSearch:
         rest = np.maximum(1 - vector * vector, 1e-12)
         without = value - vector * vector * (value - self._diagonal[support]) / rest
         coupling = (image - vector[:, None] * rows) / np.sqrt(rest)[:, None]
-        values = without[:, None] + _gain(without[:, None], coupling, self._diagonal)
+        values = without[:, None] + pair_gain(without[:, None], coupling, self._diagonal)
         values[:, support] = values[self._priority[support] > 0] = -np.inf
         values[:, self._priority < 0] = -np.inf
         out, newcomer = np.unravel_index(values.argmax(), values.shape)
@@ -83,7 +83,7 @@ class LocalSearch:
         return np.sort(np.append(np.delete(support, out), newcomer))
 
 
-def _gain(value: float | Floats, coupling: Floats, diagonal: Floats) -> Floats:
+def pair_gain(value: float | Floats, coupling: Floats, diagonal: Floats) -> Floats:
     """Return λmax([[value, coupling], [coupling, diagonal]]) - value."""
     half = 0.5 * (value - diagonal)
     gain: Floats = np.sqrt(half * half + coupling * coupling) - half

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -231,7 +232,7 @@ def _read_frame(frame: Any, name: str) -> tuple[Floats, Sequence[Hashable]]:
 
 def _read_column(cells: Any, name: str, label: Hashable) -> Floats:
     for cell in cells:
-        is_number = isinstance(cell, numbers.Number | np.bool_) and not np.iscomplexobj(cell)
+        is_number = isinstance(cell, numbers.Real | Decimal | np.bool_)
         if cell is not None and not is_number:
             kind = "text" if isinstance(cell, str | bytes) else "a value that is no real number"
             raise ValueError(f"column {label!r} of {name} holds {kind}: {cell!r}")

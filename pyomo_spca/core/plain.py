@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyomo_spca.core.anytime import Ladder, proof_share
 from pyomo_spca.core.arrays import Floats, Ints
 from pyomo_spca.core.certificate import Clock, OutOfTimeError
 from pyomo_spca.core.heuristics import LocalSearch
@@ -18,11 +20,13 @@ from pyomo_spca.core.search.rows import cardinality_rows
 from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space, Tree
 from pyomo_spca.core.support import Component
 
+if TYPE_CHECKING:
+    from pyomo_spca.core.relaxation_runner import RelaxationRunner
+
 #: Most proofs take less than this, and pay for nothing else.
 _FIRST_ATTEMPT = WORK_PER_SECOND // 100
 _SECOND_ATTEMPT = WORK_PER_SECOND // 2
-_MAX_ROUND = WORK_PER_SECOND
-_TRIVIAL = "largest entry"
+_ROUND = WORK_PER_SECOND
 
 
 class PlainSearch:
@@ -45,7 +49,8 @@ class PlainSearch:
         self.incumbent: Component | None = None
         self.value = -math.inf
         self.bound = self._k * self._matrices[0].matrix.magnitude
-        self.proved_by = _TRIVIAL
+        self.proved_by = "largest entry"
+        self.rounds = 0
         #: Nothing is reachable below this, so a search at this level misses no support.
         self._floor = -2.0 * self._k * problem.matrix.magnitude - 1e-300
 
@@ -64,18 +69,19 @@ class PlainSearch:
         """The tree nodes visited so far."""
         return sum(forest.nodes for forest in self._forests)
 
-    def solve(self, clock: Clock, starts: Iterable[Ints] = (), quick: bool = False) -> None:
-        """Work until finished, out of time or interrupted; if `quick`, for a moment at most."""
+    def solve(self, clock: Clock, starts: Iterable[Ints] = (), rounds: float = math.inf) -> None:
+        """Work until finished, out of time or interrupted, or until `self.rounds` is `rounds`.
+
+        The first round takes a moment, and the others about a second each.
+        """
         with self._timed_by(clock):
             self._begin()
             for start in starts:
                 self.offer(self._local.polish(start, clock))
-            self._prove(_FIRST_ATTEMPT)
-            if not (self.finished or quick or clock.expired):
-                self._explore_starts(_SECOND_ATTEMPT / 10)
-                self._prove(_SECOND_ATTEMPT)
-            if not (self.finished or quick or clock.expired):
-                self._share_the_work()
+            while self.rounds < rounds and not (self.finished or clock.expired):
+                self._run_round()
+                self.rounds += 1
+                self._on_progress(self)
 
     def solve_without_branching(self, clock: Clock) -> None:
         """Run local search, then bisect for the lowest level that the root alone refutes."""
@@ -108,7 +114,7 @@ class PlainSearch:
 
     def _begin(self) -> None:
         """Find a first incumbent, and Gershgorin's bound."""
-        if self.proved_by != _TRIVIAL:
+        if self.rounds or self.finished:
             return
         allowed = self.problem.allowed
         for side in self._matrices:
@@ -116,9 +122,12 @@ class PlainSearch:
             self.tighten(float((side.diagonal + radii)[allowed].max()), "gershgorin")
         self.offer(self._local.polish(self._local.grow(self._seeds[0]), self._clock))
 
-    def offer(self, support: Ints) -> bool:
-        """Make a support the incumbent if it is better, and say whether it was."""
-        component = self.problem.evaluate(support)
+    def offer(self, support: Ints, level: float = math.inf) -> bool:
+        """Make a support the incumbent if it is better, and say whether it was.
+
+        Where loadings take a search of their own, its best is found only if above `level`.
+        """
+        component = self.problem.evaluate(support, level, self._clock)
         if component is None or self.problem.sign * component.variance <= self.value:
             return False
         self.incumbent, self.value = component, self.problem.sign * component.variance
@@ -152,7 +161,7 @@ class PlainSearch:
         if not (self.finished or self._clock.expired):
             self.refute(self._proof, -math.inf, work)
 
-    def new_forest(self) -> Forest:
+    def _new_forest(self) -> Forest:
         """Return a search of this problem with no open node."""
         self._forests.append(Forest(self._space, self._workers))
         return self._forests[-1]
@@ -179,28 +188,39 @@ class PlainSearch:
                 break
             support = np.flatnonzero(witness[:column])
             stop -= 100_000 + self._k**3
-            if self.offer(support):
+            if self.offer(support, level):
                 self.offer(self._local.polish(support, self._clock, swaps=True))
+            forest.dismiss_witness()
         if forest.is_closed:
             self.tighten(level if level > self._floor else -math.inf, "search")
         return forest.is_closed
 
-    def _share_the_work(self) -> None:
-        """Alternate the proof with the methods that keep the bound falling meanwhile."""
-        from pyomo_spca.core.anytime import Ladder, RelaxationRunner
+    def _run_round(self) -> None:
+        if self.rounds == 0:
+            self._prove(_FIRST_ATTEMPT)
+        elif self.rounds == 1:
+            self._explore_starts(_SECOND_ATTEMPT / 10)
+            self._prove(_SECOND_ATTEMPT)
+        else:
+            self._share_a_round()
 
-        ladder, relaxation = Ladder(self), RelaxationRunner(self, self._clock)
-        # Without a time limit, an open bound matters only to someone who presses Ctrl-C.
-        proof_share = 0.96 if math.isinf(self._clock.time_limit) else 0.2
-        work = _SECOND_ATTEMPT
-        while not (self.finished or self._clock.expired):
-            rest = (1 - proof_share) * work
-            relaxation_share = 0.8 if self.proved_by == "relaxation" else 0.4
-            spent = relaxation.run(relaxation_share * rest)
-            self._explore_starts(0.05 * rest)
-            self._prove(proof_share * work + ladder.run(max(rest - spent, 0.2 * rest)))
-            work = min(2 * work, _MAX_ROUND)
-            self._on_progress(self)
+    def _share_a_round(self) -> None:
+        """Alternate the proof with the methods that keep the bound falling meanwhile."""
+        rest = (1 - proof_share(self._clock)) * _ROUND
+        relaxation_share = 0.8 if self.proved_by == "relaxation" else 0.4
+        spent = self._relaxation.run(relaxation_share * rest, self._clock)
+        self._explore_starts(0.05 * rest)
+        self._prove(_ROUND - rest + self._ladder.run(max(rest - spent, 0.2 * rest)))
+
+    @cached_property
+    def _ladder(self) -> Ladder[Forest]:
+        return Ladder(self, self._new_forest())
+
+    @cached_property
+    def _relaxation(self) -> RelaxationRunner:
+        from pyomo_spca.core.relaxation_runner import RelaxationRunner
+
+        return RelaxationRunner(self, self._matrices[0])
 
     @cached_property
     def _seeds(self) -> Ints:
@@ -218,6 +238,6 @@ class PlainSearch:
 
     @cached_property
     def _proof(self) -> Forest:
-        forest = self.new_forest()
+        forest = self._new_forest()
         self.restart(forest)
         return forest

@@ -53,8 +53,6 @@ _DROPPED = 32
 
 _MAX_SWEEPS = 12
 _SMALLEST_WEIGHT = 1e-9
-#: Up to this many candidates for each pick, it pays to try eliminating them all.
-CANDIDATES_PER_PICK = 3
 
 
 @subroutine
@@ -83,6 +81,8 @@ def eliminate(
     fixed = width - size
     state[CANDIDATES], state[FIXED], state[PICK] = size, fixed, -1
     state[WORK] += 2 * (last - first) + fixed * width * (fixed + 8) // 12 + 8 * size
+    if fixed > sides.k[side]:
+        return CLOSED
     if missing:
         state[WANTED] = fixed
         return NEEDS_ROWS

@@ -59,10 +59,9 @@ class Forest:
 
     @property
     def is_closed(self) -> bool:
-        """Whether every node is closed and every witness handed out."""
-        if self._lanes is None:
-            return self._trees[0].is_closed
-        return not self._lanes and not self._witnesses
+        """Whether every node is closed and every witness dismissed."""
+        is_searched = self._trees[0].is_closed if self._lanes is None else not self._lanes
+        return is_searched and not self._witnesses
 
     def start(self, lower: Floats, upper: Floats) -> None:
         """Begin a new search of this box."""
@@ -80,7 +79,10 @@ class Forest:
                 node.upper[column] = min(node.upper[column], upper)
 
     def next_witness(self, work: float, clock: Clock) -> Floats | None:
-        """As `Tree.next_witness`, but a round in progress is finished."""
+        """As `Tree.next_witness`, but a round in progress is finished.
+
+        A witness comes back until it is dismissed, so a time-out cannot lose it.
+        """
         stop = self.work + work
         while not (self._witnesses or self.is_closed or self.work >= stop or clock.expired):
             serial_left = self._work_at_start + _SERIAL_WORK - self.work
@@ -90,7 +92,11 @@ class Forest:
                 self._take(_advance(self._trees[0], min(serial_left, stop - self.work), clock))
             else:
                 self._lanes = [self._trees[0].open_nodes()]
-        return self._witnesses.popleft() if self._witnesses else None
+        return self._witnesses[0] if self._witnesses else None
+
+    def dismiss_witness(self) -> None:
+        """Record that the last witness has been dealt with."""
+        self._witnesses.popleft()
 
     def _take(self, report: _Report) -> None:
         self.work += report.work

@@ -127,9 +127,20 @@ def new_scratch(features: int, eliminations: int) -> Scratch:
     state = np.zeros(GROUPED + 1, np.int64)
     state[SIDE] = state[SWEEP] = -1
     cache = np.empty(min(features * features, 2**22) + features)
+    eliminated = np.empty(eliminations * features)
     return Scratch(
-        *(state, feature, np.empty(eliminations * features), scale, pull, weight),
-        *(row_sum, threshold, flags, terms, cache, cache_start),
+        state,
+        feature,
+        eliminated,
+        scale,
+        pull,
+        weight,
+        row_sum,
+        threshold,
+        flags,
+        terms,
+        cache,
+        cache_start,
     )
 
 
@@ -139,7 +150,7 @@ def new_limits(features: int, columns: int, groups: int) -> Limits:
     group, place = np.empty((2, features), np.int64)
     group_room, group_start = np.empty((2, groups + 1), np.int64)
     reduced, admitted = np.empty((2, features))
+    cost, position = np.empty((MAX_KNAPSACKS, features)), np.full(columns, -1, np.int64)
     return Limits(
-        *(np.empty((MAX_KNAPSACKS, features)), room, multiplier, np.full(columns, -1, np.int64)),
-        *(group, group_room, group_start, place, reduced, admitted),
+        cost, room, multiplier, position, group, group_room, group_start, place, reduced, admitted
     )

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from pyomo_spca.core.arrays import Floats
-from pyomo_spca.core.compiled import subroutine
+from pyomo_spca.core.compiled import kernel
 from pyomo_spca.core.search.layout import Rows
 
 #: Continuous bounds can creep for ever, so they alone earn only this many passes.
 _CONTINUOUS_PASSES = 3
 
 
-@subroutine
+@kernel
 def propagate(rows: Rows, lower: Floats, upper: Floats) -> int:
     """Return the number of passes made, negated if no point of the box satisfies the rows."""
     start, columns, coefficients = rows.start, rows.column, rows.coefficient

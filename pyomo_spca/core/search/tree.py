@@ -95,9 +95,10 @@ class Tree:
         self._store = space.new_store()
         columns, features = len(space.rows.is_integer), len(space.arrays.column)
         widest = max(len(side.selected) for side in space.sides)
-        # Each level of the stack selects one more feature, or sets its opener.
-        height = 2 * int(space.arrays.k.sum()) + 2
-        self._stack = Stack(*np.empty((2, height, columns)), np.empty((height, features)))
+        # Each level of the stack selects one more feature, or sets one more opener.
+        height = int(space.arrays.k.sum()) + len(np.unique(space.rows.opener)) + 2
+        lower, upper = np.empty((2, height, columns))
+        self._stack = Stack(lower, upper, np.empty((height, features)))
         self._scratch = layout.new_scratch(widest, space.max_k)
         self._limits = layout.new_limits(widest, columns, len(space.arrays.group_limit))
         self._state = self._scratch.state

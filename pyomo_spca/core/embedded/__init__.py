@@ -1,0 +1,1 @@
+"""The tree search inside a host model."""

@@ -1,0 +1,82 @@
+"""Share a solve's time between the searches and the MIP solver, by what each achieves."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from pyomo_spca.core.anytime import proof_share
+from pyomo_spca.core.arrays import Ints
+from pyomo_spca.core.embedded.search import SOURCE, EmbeddedSearch
+from pyomo_spca.core.embedded.unconstrained import UnconstrainedSearch
+from pyomo_spca.core.host import Host
+from pyomo_spca.core.progress import Progress
+from pyomo_spca.core.reach import Reach
+from pyomo_spca.core.search.forest import Workers
+
+#: The master's time for each second of the search's, while the search does well and badly.
+_MASTER_SHARES = {True: 0.08, False: 20.0}
+#: A master that is stopped starts its tree afresh, so it gets no shorter turn than this.
+_SHORTEST_MASTER_TURN = 0.5
+
+
+class Schedule:
+    """Runs the parts in turn."""
+
+    def __init__(
+        self, progress: Progress, host: Host, run_master: Callable[[float], None], threads: int
+    ) -> None:
+        """`run_master` continues the outer approximation for about so many seconds."""
+        self._progress, self._host, self._run_master = progress, host, run_master
+        self._workers = workers = Workers(threads)
+        self._supports: dict[Reach, Ints] = {}
+        self._unconstrained = [
+            UnconstrainedSearch(progress, reach, sign, workers, self._offer)
+            for reach in host.reaches
+            for sign in reach.sides
+        ]
+        self._unconstrained_credit = 0.0
+
+    def run(self) -> None:
+        """Work until the solve is finished, or the searches have nothing left to try."""
+        progress = self._progress
+        for part in self._unconstrained:
+            self._timed(part.run_round)
+            while part.is_whole_model and not (part.finished or progress.finished):
+                self._timed(part.run_round)
+        if progress.finished:
+            return
+        search, spent = EmbeddedSearch(progress, self._host, self._workers), 0.0
+        while not (progress.finished or search.is_exhausted):
+            seconds = self._timed(search.run_round)
+            self._limit_variances(0.4 * (1 - proof_share(progress.clock)) * seconds)
+            turn = _MASTER_SHARES[search.is_productive] * progress.seconds[SOURCE] - spent
+            if turn >= max(_SHORTEST_MASTER_TURN, spent) and not progress.finished:
+                start = time.perf_counter()
+                self._run_master(turn)
+                spent += time.perf_counter() - start
+
+    def _limit_variances(self, seconds: float) -> None:
+        """Go on without the host's rows. At a large k, that may give the only useful bound."""
+        self._unconstrained_credit += seconds
+        still_open = [part for part in self._unconstrained if not part.finished]
+        if self._unconstrained_credit >= 0.5 * len(still_open):
+            self._unconstrained_credit -= sum(self._timed(part.run_round) for part in still_open)
+
+    def _offer(self, reach: Reach, support: Ints) -> None:
+        """Try the blocks' own best supports, in case the host accepts them."""
+        self._supports[reach] = support
+        if len(self._supports) == len(self._host.reaches):
+            supports = [self._supports[reach] for reach in self._host.reaches]
+            completion = self._host.complete(supports, cutoff=self._progress.value)
+            self._progress.offer(completion.point, SOURCE)
+
+    def _timed(self, step: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        try:
+            if not self._progress.finished:
+                step()
+        finally:
+            seconds = time.perf_counter() - start
+            self._progress.seconds[SOURCE] += seconds
+        return seconds
