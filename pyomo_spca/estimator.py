@@ -1,0 +1,186 @@
+"""The scikit-learn estimator. It needs the extra ``pyomo_spca[estimator]``."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from pyomo_spca.components import Labels, solve_components
+from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.scores import centre_and_scale, scores, sums_of_squares
+from pyomo_spca.core.successive import Mode
+from pyomo_spca.solving import Settings
+
+_ACCEPTED: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
+
+
+class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Sparse PCA with at most k features in each component, and a proof for each.
+
+    Every component is proven optimal given the earlier ones. Like ``PCA``, the estimator
+    centres the data, also when it is sparse, and equals ``PCA`` when k is the number of
+    features. The parameters are those of :func:`~pyomo_spca.sparse_components`.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The default is one for each k given.
+    k : int or list of int
+        The most features in a component: one number for all, or one for each.
+    mode : {"deflation", "orthogonal", "disjoint"}
+        What a component must respect of the earlier ones.
+    standardize : bool
+        Also divide each feature by its standard deviation.
+    nonnegative : bool
+        Allow no negative loading.
+    forced, excluded : list or dict, optional
+        Column names, or positions if the data has no names. A dict gives them by component.
+    time_limit : float, optional
+        Seconds for a fit. If they run out first, it warns with ``ConvergenceWarning``.
+    rel_gap, abs_gap : float, optional
+        A component is optimal once its bound is within either.
+    threads : int, optional
+        How many cores a long search uses.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        Unit loading vectors, each with its entry of largest magnitude positive.
+    explained_variance_ : array of shape (n_components,)
+        Adjusted for overlap as by Zou, Hastie and Tibshirani, so that it may be summed.
+    explained_variance_ratio_ : array of shape (n_components,)
+        The same, over the sum of all features' variances.
+    objective_, bound_, gap_, status_ : arrays of shape (n_components,)
+        What each component maximised given the earlier ones, and its certificate.
+    total_bound_ : float
+        No components under the same options have a larger sum of `explained_variance_`.
+    mean_, scale_ : arrays of shape (n_features,)
+        What is subtracted from each feature, and what it is then divided by.
+    result_ : SparseComponentsResult
+        The labelled result, for printing and plotting.
+    n_components_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> wine = load_wine(as_frame=True).data
+    >>> model = OptimalSparsePCA(n_components=2, k=3, standardize=True).fit(wine)
+    >>> model.result_.supports[0]
+    ['total_phenols', 'flavanoids', 'od280/od315_of_diluted_wines']
+    >>> model.transform(wine).shape
+    (178, 2)
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        k: int | Iterable[int] = 5,
+        mode: Mode = "deflation",
+        standardize: bool = False,
+        nonnegative: bool = False,
+        forced: Labels = None,
+        excluded: Labels = None,
+        time_limit: float | None = None,
+        rel_gap: float | None = None,
+        abs_gap: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.k = k
+        self.mode = mode
+        self.standardize = standardize
+        self.nonnegative = nonnegative
+        self.forced = forced
+        self.excluded = excluded
+        self.time_limit = time_limit
+        self.rel_gap = rel_gap
+        self.abs_gap = abs_gap
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any = None) -> OptimalSparsePCA:
+        """Find the components of X, which has one row for each observation. y is ignored."""
+        settings = Settings(Clock(self.time_limit), self.rel_gap, self.abs_gap, self.threads)
+        X, matrix = self._read(X)
+        result = solve_components(
+            matrix,
+            *(self.k, self.n_components, self.mode),
+            *(self.nonnegative, self.forced, self.excluded),
+            settings,
+        )
+        if settings.clock.interrupted:
+            raise KeyboardInterrupt  # Or a grid search would go on to its next fit.
+        self.result_ = result
+        self.mean_, self.scale_ = centre_and_scale(X, self.standardize)
+        self.components_ = result.loadings
+        self.n_components_ = self._n_features_out = len(result)
+        self.explained_variance_ = result.adjusted_variances
+        self.explained_variance_ratio_ = np.nan_to_num(result.adjusted_ratios)
+        self.objective_ = np.array([component.variance for component in result])
+        self.bound_ = np.array([component.bound for component in result])
+        self.gap_ = np.array([component.gap for component in result])
+        self.status_ = np.array([component.status for component in result])
+        self.total_bound_ = result.total_bound
+        if result.status != "optimal":
+            warnings.warn(
+                f"time_limit ran out with a gap of up to {self.gap_.max():.2%}; see gap_",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Return the scores: the centred and scaled rows of X, times the loadings."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        return scores(X, self.mean_, self.scale_, self.components_)
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """Return the rows nearest to the mean that have the scores X.
+
+        A round trip projects on the span of the loadings, whether or not they are orthogonal.
+        """
+        check_is_fitted(self)
+        X = check_array(X, dtype=np.float64)
+        if X.shape[1] != self.n_components_:
+            raise ValueError(f"X has {X.shape[1]} scores a row, not {self.n_components_}")
+        rows: Floats = X @ np.linalg.pinv(self.components_).T * self.scale_ + self.mean_
+        return rows
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the fraction of X's sum of squares about `mean_` that a round trip keeps."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        span = np.linalg.pinv(self.components_)
+        projected = scores(X, self.mean_, self.scale_, self.components_)
+        kept = np.vdot(projected @ (span.T @ span), projected)
+        total = (sums_of_squares(X, self.mean_) / self.scale_**2).sum()
+        return float(kept / total) if total else 1.0
+
+    def _read(self, X: Any) -> tuple[Any, Matrix]:
+        # Our reader sees a DataFrame first, because its errors name the column.
+        is_frame = hasattr(X, "iloc") and X.ndim == 2
+        matrix = read_matrix(data=X, standardize=self.standardize) if is_frame else None
+        X = validate_data(self, X, ensure_all_finite=False, ensure_min_samples=2, **_ACCEPTED)
+        if matrix is None:
+            matrix = read_matrix(data=X, standardize=self.standardize)
+            matrix.labels = getattr(self, "feature_names_in_", matrix.labels)
+        return X, matrix
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,151 @@
+"""Choose k by cross-validation along the path."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.certificate import Clock, Status
+from pyomo_spca.core.inputs import read_cardinality, read_features, read_matrix
+from pyomo_spca.core.scores import centre_and_scale, scores
+from pyomo_spca.result import overall_status
+from pyomo_spca.solving import Settings, read_problem, solve_path
+from pyomo_spca.tables import Columns, format_table, make_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: How many standard errors a smaller k may fall short of the best by.
+_STANDARD_ERRORS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class KChoice:
+    """What :func:`choose_k` returns. Entry i of each array is for k = i + 1.
+
+    Attributes
+    ----------
+    k
+        The smallest k whose held-out variance is within two standard errors of the best.
+    held_out_variances
+        The mean squared score of the rows, each under a component fitted without it.
+    standard_errors
+        Of the difference between each held-out variance and the best one.
+    status
+        ``"optimal"`` if every component of every fold was proven, or else ``"time_limit"``.
+    """
+
+    k: int
+    held_out_variances: Floats = field(repr=False)
+    standard_errors: Floats = field(repr=False)
+    status: Status
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a DataFrame with one row for each k."""
+        return make_frame("k", range(1, len(self.standard_errors) + 1), self._columns())
+
+    def __str__(self) -> str:
+        table = format_table("k", range(1, len(self.standard_errors) + 1), self._columns())
+        return f"Cross-validation chooses k = {self.k} (solves: {self.status})\n{table}"
+
+    def _columns(self) -> Columns:
+        return {
+            "held_out_variance": self.held_out_variances,
+            "standard_error": self.standard_errors,
+        }
+
+
+def choose_k(
+    *,
+    data: Any,
+    k_max: int,
+    folds: int | Iterable[tuple[Any, Any]] = 5,
+    seed: int | None = 0,
+    standardize: bool = False,
+    nonnegative: bool = False,
+    excluded: Iterable[Hashable] | None = None,
+    time_limit: float | None = None,
+    rel_gap: float | None = None,
+    abs_gap: float | None = None,
+    threads: int | None = None,
+) -> KChoice:
+    """Choose the first component's k by the variance that it has on held-out rows.
+
+    Each fold solves the path on its training rows. The choice is the smallest k that is not
+    clearly worse than the best, so data without structure usually gives 1. It takes
+    observations: a covariance matrix has no rows to hold out. The options not listed here are
+    those of :func:`sparse_pca_path`.
+
+    Parameters
+    ----------
+    folds
+        How many random folds to use, or pairs of training and held-out row positions, such
+        as a scikit-learn splitter's ``split`` yields.
+    seed
+        Seeds the random folds.
+    time_limit
+        Seconds for the whole call, which the folds share.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> data = rng.normal(size=(300, 20))
+    >>> data[:, :4] += rng.normal(size=(300, 1))
+    >>> choose_k(data=data, k_max=8).k
+    4
+    """
+    clock = Clock(time_limit)
+    whole = read_matrix(data=data, standardize=standardize)
+    k_max = min(read_cardinality(k_max, "k_max"), whole.size)
+    left_out = read_features(whole, excluded, "excluded")
+    rows = data.tocsr().astype(float) if hasattr(data, "tocsr") else np.asarray(data, float)
+    splits = _read_folds(folds, rows.shape[0], seed)
+
+    squares, path_results = [], []
+    for done, (training, held_out) in enumerate(splits):
+        share = Clock(clock.remaining / (len(splits) - done))
+        fitted = rows[training]
+        matrix = read_matrix(data=fitted, standardize=standardize)
+        problem = read_problem(matrix, k_max, nonnegative, None, left_out)
+        path = solve_path(problem, Settings(share, rel_gap, abs_gap, threads))
+        if share.interrupted:
+            raise KeyboardInterrupt
+        loadings = np.array([result.loadings for result in path])
+        squares.append(
+            scores(rows[held_out], *centre_and_scale(fitted, standardize), loadings) ** 2
+        )
+        path_results += path
+    return _choose(np.vstack(squares), overall_status(path_results))
+
+
+def _read_folds(folds: Any, rows: int, seed: int | None) -> list[tuple[Ints, Ints]]:
+    positions = np.arange(rows)
+    if isinstance(folds, Iterable) and not isinstance(folds, str):
+        splits = [(positions[training], positions[held_out]) for training, held_out in folds]
+    else:
+        count = read_cardinality(folds, "folds")
+        if not 2 <= count <= rows:
+            raise ValueError(f"folds must be from 2 to the {rows} rows of data, not {count}")
+        fold = np.random.default_rng(seed).permutation(rows) % count
+        splits = [(positions[fold != i], positions[fold == i]) for i in range(count)]
+    if sum(len(held_out) for _, held_out in splits) < 2:
+        raise ValueError("the folds must hold out at least two rows between them")
+    if min(len(training) for training, _ in splits) < 2:
+        raise ValueError("every fold needs at least two training rows")
+    return splits
+
+
+def _choose(squares: Floats, status: Status) -> KChoice:
+    """Apply the rule to squared scores, with a row for each observation and a column for each k."""
+    variances = squares.mean(axis=0)
+    # Differences within a row cancel the noise that all the components share.
+    shortfalls = squares[:, [variances.argmax()]] - squares
+    errors = shortfalls.std(axis=0, ddof=1) / np.sqrt(len(squares))
+    rounding = 1e-12 * variances.max()
+    is_close = shortfalls.mean(axis=0) <= _STANDARD_ERRORS * errors + rounding
+    return KChoice(int(is_close.argmax()) + 1, variances, errors, status)
