@@ -129,3 +129,31 @@ def build(model, instance, k):
         return robust(load_input(instance)["data"][:, :150], k)
     extra = [TARGETS[instance, k]] if model == "target" else []
     return MODELS[model](load_sigma(instance), k, *extra)
+
+
+def knapsacks(sigma, k):
+    """Profits under five tight budgets, where the variance only breaks ties."""
+    m, rng = one_block(sigma, k), np.random.default_rng(0)
+    weights = rng.integers(10, 100, (5, len(sigma)))
+    profits = weights.mean(axis=0) + rng.integers(0, 30, len(sigma))
+    m.limit = pyo.Constraint(range(5), rule=lambda m, r: _dot(weights[r], m.pc) <= 40 * k)
+    return maximise(m, _dot(profits, m.pc) + 0.01 * m.pc.variance)
+
+
+def covering(sigma, k):
+    """The cheapest 3k features or fewer that meet 6k random sets and an easy variance."""
+    m, rng = one_block(sigma, 3 * k), np.random.default_rng(0)
+    sets = rng.random((6 * k, len(sigma))) < 0.06
+    sets[:, 0] |= ~sets.any(axis=1)
+    m.meets = pyo.Constraint(range(len(sets)), rule=lambda m, r: _dot(sets[r], m.pc) >= 1)
+    m.floor = pyo.Constraint(expr=m.pc.variance >= 2)
+    m.goal = pyo.Objective(expr=spending(m.pc))
+    return m
+
+
+def _dot(weights, block):
+    return pyo.quicksum(float(w) * block.selected[i] for i, w in enumerate(weights) if w)
+
+
+#: Models whose difficulty lies in the host, so that eigenvalue bounds are of no use.
+HOST_BOUND_MODELS = {"knapsacks": knapsacks, "covering": covering}

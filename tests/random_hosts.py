@@ -135,7 +135,7 @@ class RandomHost:
     def optimum(self):
         """The maximum: -inf if the host is infeasible, and inf if it is unbounded."""
         best = self._enumerate(_STRICT, _FAR)
-        is_unbounded = best > _FAR / 1e4 and self._enumerate(_STRICT, 2 * _FAR) > best + 1
+        is_unbounded = best > 100 and self._enumerate(_STRICT, 2 * _FAR) > best + 1
         return math.inf if is_unbounded else best
 
     def check(self, model, results, rel_gap=1e-4):
@@ -358,7 +358,7 @@ class _Draw:
         self.row_near_reference(terms, 0.2)
 
     def big_m(self):
-        return float(10 ** self.rng.integers(1, 7))
+        return float(10 ** self.rng.integers(1, 10))
 
     def site(self):
         """Add a binary that must be paid for before some features can be used."""

@@ -17,10 +17,14 @@ from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.linear_model import BlockColumns
 from pyomo_spca.core.matrix import DenseMatrix
 
+#: Every limit on θ that a master sees is this much too generous. A point that is feasible only
+#: to the last digit can be lost in presolve, and a wrong optimum or "infeasible" comes back.
+MARGIN = 1e-4
 #: A solver may drop a coefficient as small as this, which would make a cut too tight.
 _NEGLIGIBLE = 1e-7
 #: Beyond this size, the spectrum of a dense matrix costs more than its cuts are worth.
 _MAX_SPECTRUM_SIZE = 1500
+_MAX_ADDED_FEATURES = 48
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class VarianceSide:
     def __init__(self, block: BlockColumns, sign: int, clock: Clock | None = None) -> None:
         self.block, self.sign, self._clock = block, sign, clock
         self.diagonal = sign * block.matrix.diagonal / block.unit
+        #: No |θ| is larger.
+        self.extent = block.k * block.matrix.magnitude / block.unit
 
     @cached_property
     def spectrum(self) -> tuple[float, float]:
@@ -74,6 +80,29 @@ class VarianceSide:
         slopes[support] = 0
         return slopes
 
+    def superset(self, support: Ints, level: float) -> Ints:
+        """Add features to a support for as long as λmax(A) on it stays below `level`.
+
+        That is so while level * I - A has a Cholesky factor, whose pivots pick the features.
+        """
+        pivots = level - self.diagonal
+        factor = np.zeros((min(len(pivots), len(support) + _MAX_ADDED_FEATURES), len(pivots)))
+        chosen = []
+        for step in range(len(factor)):
+            feature = int(support[step] if step < len(support) else np.argmax(pivots))
+            if pivots[feature] <= _NEGLIGIBLE:
+                break
+            row = self._row(feature) + factor[:step, feature] @ factor[:step]
+            factor[step] = -row / math.sqrt(pivots[feature])
+            pivots -= np.square(factor[step])
+            pivots[feature] = -math.inf
+            chosen.append(feature)
+        return np.union1d(support, np.array(chosen, np.int64))
+
+    def _row(self, feature: int) -> Floats:
+        row: Floats = self.block.matrix.rows(np.array([feature]))[0] * self.sign / self.block.unit
+        return row
+
     def _coupling_slopes(self, support: Ints, value: float) -> Floats:
         """Bound what a feature j outside S adds to x'Ax through its own row of A.
 
@@ -96,7 +125,7 @@ class VarianceSide:
 
     def disc_slopes(self, feature: int) -> Floats:
         """Return what each other selected feature adds to the radius of one disc."""
-        slopes: Floats = np.abs(self.block.matrix.rows(np.array([feature]))[0]) / self.block.unit
+        slopes: Floats = np.abs(self._row(feature))
         slopes[feature] = 0
         return slopes
 
@@ -104,7 +133,7 @@ class VarianceSide:
         """Return θ <= constant + slopes'z, tightened with the known θ <= ceiling."""
         slopes = np.clip(slopes, 0, max(ceiling - constant, 0))
         is_kept = slopes > _NEGLIGIBLE
-        constant += self.block.k * float(slopes[~is_kept].max(initial=0))
+        constant += MARGIN + self.block.k * float(slopes[~is_kept].max(initial=0))
         return Cut(
             np.append(self.block.selected[is_kept], self.block.variance),
             np.append(-slopes[is_kept], self.sign),

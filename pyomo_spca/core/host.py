@@ -120,6 +120,8 @@ class Host:
             mip_rel_gap=self._tolerance.rel_gap / 4,
             mip_abs_gap=self._tolerance.abs_gap / 4,
             mip_feasibility_tolerance=FEASIBILITY,
+            # It takes 10 ms, however small the program.
+            mip_heuristic_run_feasibility_jump=False,
         )
 
     def _column_bounds(

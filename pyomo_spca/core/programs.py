@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -34,23 +38,17 @@ class Program:
         import highspy
 
         self._statuses = highspy.HighsModelStatus
-        self._highs = highs = highspy.Highs()
+        self._highs = highs = new_highs(rows, is_integer)
         self._is_mip = is_integer is not None
         # Presolve would discard an LP's basis, and its ray.
-        defaults = {"output_flag": False, "presolve": "choose" if self._is_mip else "off"}
+        defaults = {"presolve": "choose" if self._is_mip else "off"}
         for name, setting in {**defaults, **options}.items():
             highs.setOptionValue(name, setting)
         height, width = rows.shape
         self._rows = np.arange(height, dtype=np.int32)
         self._columns = np.arange(width, dtype=np.int32)
-        highs.addVars(width, np.zeros(width), np.zeros(width))
-        zeros = np.zeros(height)
-        highs.addRows(height, zeros, zeros, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
         self.set_objective(objective)
-        if is_integer is not None:
-            highs.changeColsIntegrality(width, self._columns, is_integer.astype(np.uint8))
-            highs.HandleKeyboardInterrupt = True
 
     def set_objective(self, objective: Floats) -> None:
         """Replace c."""
@@ -71,10 +69,10 @@ class Program:
         highs.changeObjectiveOffset(offset)
         # HiGHS holds an LP to the time of all its runs together, and a MIP to its own.
         highs.setOptionValue("time_limit", seconds + (0 if self._is_mip else highs.getRunTime()))
-        highs.run()
+        self._run()
         if highs.getModelStatus() in (statuses.kUnknown, statuses.kSolveError, statuses.kNotset):
             highs.clearSolver()  # The warm basis may be to blame.
-            highs.run()
+            self._run()
         status = highs.getModelStatus()
         if status == statuses.kInfeasible:
             return Solution("infeasible", None, -math.inf, None if self._is_mip else self._ray())
@@ -92,6 +90,53 @@ class Program:
         x = np.clip(found.col_value, lower, upper)
         return Solution("optimal", x, highs.getObjectiveValue(), np.array(found.row_dual))
 
+    def _run(self) -> None:
+        # An LP is over too soon to be worth watching.
+        with stopped_by_ctrl_c(self._highs) if self._is_mip else nullcontext() as ctrl_c:
+            self._highs.run()
+        if ctrl_c and ctrl_c.is_set():
+            raise KeyboardInterrupt
+
     def _ray(self) -> Floats | None:
         _, exists, ray = self._highs.getDualRay()
         return -np.array(ray) if exists else None
+
+
+def new_highs(rows: Any, is_integer: Bools | None) -> Any:
+    """Return a silent HiGHS that holds the rows of a CSR array. All bounds and costs are zero."""
+    import highspy
+
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    height, width = rows.shape
+    highs.addVars(width, np.zeros(width), np.zeros(width))
+    zeros = np.zeros(height)
+    highs.addRows(height, zeros, zeros, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
+    if is_integer is not None:
+        columns = np.arange(width, dtype=np.int32)
+        highs.changeColsIntegrality(width, columns, is_integer.astype(np.uint8))
+    return highs
+
+
+@contextmanager
+def stopped_by_ctrl_c(highs: Any) -> Iterator[threading.Event]:
+    """Let Ctrl-C end a MIP solve in good order, with its bound. It sets the event yielded.
+
+    KeyboardInterrupt would be raised in a callback, and unwind the solver from there.
+    """
+    pressed = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield pressed
+        return
+
+    def poll(event: Any) -> None:
+        event.interrupt(pressed.is_set())
+
+    highs.cbMipInterrupt.subscribe(poll)
+    signal.signal(signal.SIGINT, lambda *_: pressed.set())
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        highs.cbMipInterrupt.unsubscribe(poll)

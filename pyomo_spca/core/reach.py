@@ -48,9 +48,11 @@ class Reach:
 
 
 def _is_pushed(model: LinearModel, block: BlockColumns, sign: int) -> bool:
-    """Say whether the objective, a row or a bound gains from a larger sign * variance."""
+    """Say whether the objective, a row or a domain gains from a larger sign * variance."""
     column = block.variance
     floor = model.lower[column] if sign > 0 else -model.upper[column]
+    if model.is_integer[column]:
+        return True
     if sign * model.objective[column] > 0 or floor > -block.k * block.matrix.magnitude / block.unit:
         return True
     entries = np.flatnonzero(model.rows.indices == column)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 import time
 from collections.abc import Collection, Iterable
@@ -12,11 +13,12 @@ import numpy as np
 
 from pyomo_spca.core.arrays import Floats, Ints
 from pyomo_spca.core.certificate import OutOfTimeError
-from pyomo_spca.core.cuts import Cut, VarianceSide, exclusion_cut
+from pyomo_spca.core.cuts import MARGIN, Cut, VarianceSide, exclusion_cut
 from pyomo_spca.core.host import Host
 from pyomo_spca.core.linear_model import LinearModel
 from pyomo_spca.core.progress import Progress
 from pyomo_spca.solvers.masters import Master, MasterResult
+from pyomo_spca.solvers.neighbours import SwapWalk
 from pyomo_spca.solvers.separators import (
     ConeSeparator,
     GershgorinSeparator,
@@ -29,6 +31,10 @@ from pyomo_spca.solvers.separators import (
 SOURCE = "master"
 #: Added to a master's bound: about the least difference that a MIP solver can tell.
 _RESOLUTION = 5e-7
+#: A round cuts off this many more neighbours than the last, as the solves grow dearer.
+_NEIGHBOUR_STEP = 20
+#: The most neighbours in a round, and the most coefficients in their cuts.
+_MAX_NEIGHBOURS, _MAX_ENTRIES = 400, 50_000
 
 
 class OuterApproximation:
@@ -48,6 +54,7 @@ class OuterApproximation:
         self._progress, self._host, self._master = progress, host, master
         self._families, self._cones = cuts, cones
         self._separators: list[Separator] | None = None
+        self._walks: dict[Separator, SwapWalk] = {}
         self._width = len(progress.model.lower)
         self._rows: set[bytes] = set()
         self._counted: set[bytes] = set()
@@ -85,9 +92,12 @@ class OuterApproximation:
                 if "gershgorin" in self._families:
                     self._separators.append(GershgorinSeparator(reach, side, progress, width))
                     width += reach.block.matrix.size
-                duality = "duality" in self._families
-                self._separators.append(SupportSeparator(reach, side, progress, duality))
-        cuts = [cut for separator in self._separators for cut in separator.initial_cuts()]
+                separator = SupportSeparator(reach, side, progress, "duality" in self._families)
+                self._separators.append(separator)
+                if not self._master.is_lazy:
+                    has_discs = "gershgorin" in self._families
+                    self._walks[separator] = SwapWalk(separator, progress, has_discs)
+        cuts = [cut for s in self._separators for cut in self._noted(s, s.initial_cuts())]
         if not progress.finished:
             self._master.load(_with_binaries(progress.model, width - self._width))
             self._add_rows(cuts)
@@ -95,7 +105,10 @@ class OuterApproximation:
     def _round(self, seconds: float) -> None:
         """Solve the master once, take its bound, and cut off the points that it found."""
         progress, tolerance = self._progress, self._progress.tolerance
-        self._master.set_bounds(progress.lower, progress.upper)
+        margins = np.zeros(self._width)
+        margins[[block.variance for block in progress.model.blocks]] = MARGIN
+        margins[progress.model.is_integer] = 0
+        self._master.set_bounds(progress.lower - margins, progress.upper + margins)
         self._add_rows(self._cutoff())
         start = time.perf_counter()
         result = self._master.solve(
@@ -112,6 +125,8 @@ class OuterApproximation:
         cuts = [cut for point in result.points for cut in self._examine(point)]
         self._take_bound(result)
         progress.report(SOURCE, False)
+        if cuts:
+            cuts += self._cut_neighbours(result.points[0])
         if progress.finished or self._add_rows(cuts):
             return
         # No new cut, and the gap is open: tolerances, or a master that gives no tight bound.
@@ -133,13 +148,32 @@ class OuterApproximation:
 
     def _examine(self, point: Floats) -> list[Cut]:
         """Make what feasible point we can of a master's point, and return the cuts it violates."""
+        self._complete(point)
+        return [cut for s in self._separators or () for cut in self._noted(s, s.separate(point))]
+
+    def _cut_neighbours(self, start: Floats) -> list[Cut]:
+        """Return cuts for the points near a master's that it would propose next."""
+        cuts = []
+        count = min(_NEIGHBOUR_STEP * self.rounds, _MAX_NEIGHBOURS, _MAX_ENTRIES // self._width)
+        for walk in self._walks.values():
+            for point in itertools.islice(walk.points(start), count):
+                if walk.separator.may_improve(point):
+                    self._complete(point)
+                cuts += self._noted(walk.separator, walk.separator.separate(point))
+        return cuts
+
+    def _noted(self, separator: Separator, cuts: list[Cut]) -> list[Cut]:
+        for cut in cuts if separator in self._walks else ():
+            self._walks[separator].remember(cut)
+        return cuts
+
+    def _complete(self, point: Floats) -> None:
         progress, supports = self._progress, self._host.supports(point)
         for fixed in self._fixings(point):
             key = _key([*supports, *fixed])
             if key not in self._completed:
                 self._completed.add(key)
                 progress.offer(self._host.complete(supports, fixed).point, SOURCE)
-        return [cut for separator in self._separators or () for cut in separator.separate(point)]
 
     def _fixings(self, point: Floats) -> Iterable[tuple[Ints, Floats]]:
         """Yield the columns to hold while the rest is optimised for the point's supports."""
@@ -149,10 +183,12 @@ class OuterApproximation:
             is_new = ~np.isin(integers, columns)
             yield np.append(columns, integers[is_new]), np.append(values, whole[is_new])
 
-    def _separate_lazily(self, point: Floats) -> list[Cut]:
-        """Return the cuts for a candidate inside the master's tree."""
+    def _separate_lazily(self, point: Floats) -> list[Cut] | None:
+        """Return the cuts for a candidate inside the master's tree, or None if we are done."""
         progress = self._progress
         cuts = self._examine(point)
+        if progress.finished:
+            return None
         # The master learns of our incumbent through this row alone.
         cuts += [cut for cut in self._cutoff() if is_violated(cut, point)]
         if not cuts and progress.objective(point[: self._width]) > progress.level:

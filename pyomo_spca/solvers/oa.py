@@ -103,6 +103,8 @@ def _start(reading: Reading, config: Any, clock: Clock) -> tuple[Progress, Host,
         return progress, host, False
     # The blocks' columns are bounded, so a ray of the relaxation is a ray of the model.
     relaxation = host.relax(model.lower, model.upper)
+    if relaxation.status == "stopped" and not clock.expired:
+        raise RuntimeError("HiGHS failed on the model's linear relaxation: check its coefficients")
     if relaxation.status != "unbounded":
         progress.prove(relaxation.value + tolerance.abs_gap / 2, "linear relaxation")
         return progress, host, False

@@ -228,9 +228,9 @@ class _Reader:
         added = {id(v) for block in transformed for v in block.component_data_objects(pyo.Var)}
         unitless = np.array([id(variable) in added for variable in self._variables], bool)
         unitless[list(variances)] = False
-        scaled, units = scale_model(unscaled, variances, unitless)
+        scaled, units = scale_model(_with_finite_variances(unscaled), variances, unitless)
         return Reading(
-            _with_finite_variances(scaled),
+            scaled,
             units,
             sense,
             objective is not None,
@@ -291,7 +291,7 @@ def _with_finite_variances(model: LinearModel) -> LinearModel:
     lower, upper = model.lower.copy(), model.upper.copy()
     for block in model.blocks:
         # No k x k submatrix has an eigenvalue beyond k times its largest entry.
-        limit = block.k * block.matrix.magnitude * (1 + 1e-12) / block.unit
+        limit = block.k * block.matrix.magnitude * (1 + 1e-12)
         lower[block.variance] = max(lower[block.variance], -limit)
         upper[block.variance] = min(upper[block.variance], limit)
     return replace(model, lower=lower, upper=upper)

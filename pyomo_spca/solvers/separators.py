@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from pyomo_spca.core.arrays import Floats, Ints
-from pyomo_spca.core.cuts import Cut, VarianceSide
+from pyomo_spca.core.cuts import MARGIN, Cut, VarianceSide
 from pyomo_spca.core.progress import Progress
 from pyomo_spca.core.reach import Reach
 
@@ -26,7 +26,7 @@ class Separator(Protocol):
         """Return the cuts worth having before the first solve."""
 
     def separate(self, point: Floats) -> list[Cut]:
-        """Return valid cuts that the point violates, or none if it is near enough to the set."""
+        """Return valid cuts, the first of them violated, or none if the point is near the set."""
 
 
 class ConeSeparator(Separator, Protocol):
@@ -46,17 +46,17 @@ class _SideSeparator:
     """What the separators for one side of a block's variance, θ, have in common."""
 
     def __init__(self, reach: Reach, side: VarianceSide, progress: Progress) -> None:
-        self._reach, self._side, self._progress = reach, side, progress
+        self._reach, self.side, self._progress = reach, side, progress
         self._column = side.block.variance
 
-    def _ceiling(self) -> float:
+    def ceiling(self) -> float:
         """Return the best known upper bound on θ."""
         progress, column = self._progress, self._column
-        return float(progress.upper[column] if self._side.sign > 0 else -progress.lower[column])
+        return float(progress.upper[column] if self.side.sign > 0 else -progress.lower[column])
 
     def _lower_ceiling(self, ceiling: float, source: str) -> None:
         ceiling += 1e-12 * abs(ceiling)
-        lower, upper = (-math.inf, ceiling) if self._side.sign > 0 else (-ceiling, math.inf)
+        lower, upper = (-math.inf, ceiling) if self.side.sign > 0 else (-ceiling, math.inf)
         self._progress.tighten(self._column, lower, upper, source)
 
 
@@ -73,40 +73,49 @@ class SupportSeparator(_SideSeparator):
 
     def initial_cuts(self) -> list[Cut]:
         """Return the cut of the empty support: λmax <= trace, once A is made semidefinite."""
-        if not self._duality or math.isinf(self._side.spectrum[0]):
+        if not self._duality or math.isinf(self.side.spectrum[0]):
             return []
-        least, most = self._side.spectrum
-        slopes = self._side.diagonal_slopes()
-        self._lower_ceiling(min(most, least + np.sort(slopes)[-self._side.block.k :].sum()), "cuts")
-        return [self._side.cut(least, slopes, self._ceiling(), "duality")]
+        least, most = self.side.spectrum
+        slopes = self.side.diagonal_slopes()
+        self._lower_ceiling(min(most, least + np.sort(slopes)[-self.side.block.k :].sum()), "cuts")
+        return [self.side.cut(least, slopes, self.ceiling(), "duality")]
 
     def separate(self, point: Floats) -> list[Cut]:
-        """Return a cut at the point's support, or at a part of it that serves as well."""
+        """Return a cut at the point's support, and one at a superset that is still harmless.
+
+        The second cut speaks for all the supports inside that superset.
+        """
         support = self._reach.support(point)
-        if not 1 <= len(support) <= self._side.block.k:
+        if not 1 <= len(support) <= self.side.block.k:
             return []
         cut = self._cut(support)
         if not is_violated(cut, point):
             return []
-        if self._duality:
-            part = self._sufficient_part(support, self._harmless_level(point))
-            if len(part) < len(support) and is_violated(wider := self._cut(part), point):
-                return [wider]
-        return [cut]
+        level = self.harmless_level(point)
+        # Nonnegative loadings on a large support would take too long to evaluate.
+        if not self._duality or math.isinf(level) or self.side.block.nonnegative:
+            return [cut]
+        superset = self.side.superset(support, level - 1e-5 * abs(level))
+        return [cut, self._cut(superset)] if len(superset) > len(support) else [cut]
 
     def _cut(self, support: Ints) -> Cut:
-        value = self._reach.limit(support, self._side.sign)
+        value = self._reach.limit(support, self.side.sign)
         if self._duality:
-            slopes = self._side.duality_slopes(support, value)
+            slopes = self.side.duality_slopes(support, value)
         else:
-            slopes = np.full(len(self._side.diagonal), math.inf)
+            slopes = np.full(len(self.side.diagonal), math.inf)
             slopes[support] = 0
         kind = "duality" if self._duality else "support"
-        return self._side.cut(value, slopes, self._ceiling(), kind)
+        return self.side.cut(value, slopes, self.ceiling(), kind)
 
-    def _harmless_level(self, point: Floats) -> float:
+    def may_improve(self, point: Floats) -> bool:
+        """Guess whether the point's support is worth completing to a feasible point."""
+        limit = self._reach.limit(self._reach.support(point), self.side.sign)
+        return limit > self.harmless_level(point)
+
+    def harmless_level(self, point: Floats) -> float:
         """Estimate the θ below which the point's selection cannot beat the incumbent."""
-        progress, sign = self._progress, self._side.sign
+        progress, sign = self._progress, self.side.sign
         if progress.point is None:
             return -math.inf
         theta, price = sign * point[self._column], sign * progress.model.objective[self._column]
@@ -114,23 +123,6 @@ class SupportSeparator(_SideSeparator):
             return float(min(theta, sign * progress.point[self._column]))
         surplus = progress.objective(point[: len(progress.point)]) - progress.value
         return float(theta - surplus / price)
-
-    def _sufficient_part(self, support: Ints, level: float) -> Ints:
-        """Drop features while the cut of those left keeps the whole support below `level`.
-
-        The cut of a part speaks for every support that contains the part.
-        """
-        sign, slopes = self._side.sign, self._side.diagonal_slopes()
-        level -= 1e-3 * abs(level)
-        while len(support) > 1:
-            # The strongest feature takes the most variance away with it.
-            strongest = int(np.argmax(np.abs(self._reach.weights(support, sign))))
-            part = np.delete(support, strongest)
-            level -= slopes[support[strongest]]
-            if self._reach.limit(part, sign) > level:
-                break
-            support = part
-        return support
 
 
 class GershgorinSeparator(_SideSeparator):
@@ -147,16 +139,16 @@ class GershgorinSeparator(_SideSeparator):
 
     def initial_cuts(self) -> list[Cut]:
         """Return Σ s = 1, s <= z, θ <= G's, and the rows of the largest discs."""
-        limits, picks = self._side.disc_limits, self._picks
+        limits, picks = self.side.disc_limits, self._picks
         self._lower_ceiling(float(limits.max()), "gershgorin")
         ones, link = np.ones(len(picks)), np.array([1.0, -1.0])
         rows = [Cut(picks, ones, 1.0, "structure"), Cut(picks, -ones, -1.0, "structure")]
-        pairs = np.column_stack([picks, self._side.block.selected])
+        pairs = np.column_stack([picks, self.side.block.selected])
         rows += [Cut(pair, link, 0.0, "structure") for pair in pairs]
-        shortfalls = np.maximum(self._ceiling() - limits, 0).round(6) - 1e-6
+        shortfalls = np.floor((self.ceiling() - limits) / MARGIN) * MARGIN
         columns = np.append(picks[shortfalls > 0], self._column)
-        coefficients = np.append(shortfalls[shortfalls > 0], self._side.sign)
-        rows.append(Cut(columns, coefficients, self._ceiling(), "gershgorin"))
+        coefficients = np.append(shortfalls[shortfalls > 0], self.side.sign)
+        rows.append(Cut(columns, coefficients, self.ceiling() + MARGIN, "gershgorin"))
         largest = np.argsort(-limits, kind="stable")[: _EAGER_DISC_ENTRIES // len(picks)]
         return rows + [self._disc(feature) for feature in largest]
 
@@ -167,8 +159,8 @@ class GershgorinSeparator(_SideSeparator):
 
     def _disc(self, feature: int) -> Cut:
         """Return θ <= A_ii + Σ_j |A_ij| z_j + M (1 - s_i), where M reaches the ceiling."""
-        side, ceiling = self._side, self._ceiling()
+        side, ceiling = self.side, self.ceiling()
         row = side.cut(side.diagonal[feature], side.disc_slopes(feature), ceiling, "gershgorin")
-        big_m = max(ceiling - row.upper, 1.0)
+        big_m = max(ceiling + MARGIN - row.upper, 1.0)
         columns = np.append(row.columns, self._picks[feature])
         return Cut(columns, np.append(row.coefficients, big_m), row.upper + big_m, row.kind)

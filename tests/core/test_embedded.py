@@ -93,8 +93,10 @@ def check_structured_host(seed):
 
     m = pyo.ConcreteModel()
     m.pc = SparsePCABlock(sigma=sigma, k=k)
-    m.open, m.part = pyo.Var(range(4), within=pyo.Binary), pyo.Var(range(p), bounds=(0, None))
-    m.excess, m.rows = pyo.Var(bounds=(0, None)), pyo.ConstraintList()
+    m.open = pyo.Var(range(4), within=pyo.Binary, initialize=0)
+    m.part = pyo.Var(range(p), within=pyo.NonNegativeReals)
+    m.excess = pyo.Var(within=pyo.NonNegativeReals, initialize=0)
+    m.rows = pyo.ConstraintList()
     z = list(m.pc.selected.values())
     for a, b in rows:
         m.rows.add(pyo.sum_product(a.tolist(), z, index=range(p)) <= float(b))

@@ -6,7 +6,9 @@ search of such sets, with every other feature left out, is the heuristic for all
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,34 +20,60 @@ from pyomo_spca.core.reach import Reach
 from pyomo_spca.core.side_matrix import SideMatrix
 from pyomo_spca.core.support import leading_eigenpair
 
-#: A neighbourhood holds this many features for each one that may be selected.
-_BREADTHS = (3, 6)
+#: How many features a neighbourhood holds for each one that may be selected.
+_NARROW, _WIDE = 3, 6
+#: How many of the incumbent's features a shake frees, over all blocks.
+_SHAKEN = 10
+_NONE: Ints = np.empty(0, np.int64)
+#: The columns to hold at 1, and the features that each block may use.
+_Neighbourhood = tuple[Ints, list[Ints]]
 
 
 class Neighbourhoods:
-    """Looks around each new incumbent, and then around one promising feature after another."""
+    """An endless series of boxes, which starts afresh around each new incumbent."""
 
-    def __init__(self, host: Host, group: Ints) -> None:
+    def __init__(self, progress: Progress, host: Host, group: Ints) -> None:
+        self._progress = progress
         self._blocks = [_BlockNeighbourhoods(reach, group) for reach in host.reaches]
-        self._value, self._turn = -math.inf, 0
+        self._random = np.random.default_rng(0)
+        self._value, self._series = -math.inf, self._afresh()
 
-    def next_excluded(self, progress: Progress) -> Ints:
-        """Return the columns of the selections that the next neighbourhood leaves out."""
-        if progress.value > self._value:
-            self._value, self._turn = progress.value, 0
-        turn, self._turn = self._turn, self._turn + 1
-        point = progress.point
-        is_local = point is not None and turn < len(_BREADTHS)
-        excluded = []
-        for index, block in enumerate(self._blocks):
-            held = np.empty(0, np.int64) if point is None else block.reach.support(point)
-            moves = point is None or (not is_local and turn % len(self._blocks) == index)
-            centre = block.next_centre() if moves else held
-            is_out = np.ones(len(block.columns), bool)
-            is_out[block.around(centre, _BREADTHS[turn if is_local else 0], progress)] = False
-            is_out[held] = False
-            excluded.append(block.columns[is_out & (progress.lower[block.columns] == 0)])
-        return np.concatenate(excluded)
+    def next_fixings(self) -> tuple[Ints, Ints]:
+        """Return the columns of the selections to hold at 1, and those to hold at 0."""
+        if self._progress.value > self._value:
+            self._value, self._series = self._progress.value, self._around_incumbent()
+        kept, allowed = next(self._series)
+        is_excluded = np.zeros(len(self._progress.lower), bool)
+        for block, features in zip(self._blocks, allowed, strict=True):
+            is_excluded[np.delete(block.columns, features)] = True
+        return kept, np.flatnonzero(is_excluded & (self._progress.lower == 0))
+
+    def _afresh(self) -> Iterator[_Neighbourhood]:
+        while True:
+            yield _NONE, [b.around(b.next_centre(), _NARROW, self._progress) for b in self._blocks]
+
+    def _around_incumbent(self) -> Iterator[_Neighbourhood]:
+        progress, blocks = self._progress, self._blocks
+        assert progress.point is not None
+        held = [block.reach.support(progress.point) for block in blocks]
+        columns = [block.columns[support] for block, support in zip(blocks, held, strict=True)]
+
+        def around_all(breadth: int) -> list[Ints]:
+            return [b.around(s, breadth, progress) for b, s in zip(blocks, held, strict=True)]
+
+        def holding_all_but(index: int, features: Ints) -> _Neighbourhood:
+            others = np.concatenate([_NONE, *columns[:index], *columns[index + 1 :]])
+            return others, [*held[:index], features, *held[index + 1 :]]
+
+        wide = around_all(_WIDE)
+        if len(blocks) > 1:
+            yield from (holding_all_but(index, features) for index, features in enumerate(wide))
+        yield _NONE, around_all(_NARROW)
+        yield _NONE, wide
+        for index, block in itertools.cycle(enumerate(blocks)):
+            elsewhere = block.around(block.next_centre(), _NARROW, progress)
+            yield holding_all_but(index, np.union1d(elsewhere, held[index]))
+            yield self._random.permutation(np.concatenate(columns))[_SHAKEN:], wide
 
 
 class _BlockNeighbourhoods:

@@ -50,8 +50,8 @@ class EmbeddedSearch:
         self._space = Space(sides, self._rows.compile(groups.covered), (groups.group, groups.limit))
         self._surrogates = Surrogates(self._rows)
         self._proof = self.new_walk()
-        self._prober, self._probe_stop = self.new_walk(), 0
-        self._neighbourhoods = Neighbourhoods(host, groups.group)
+        self._prober, self._probe_stop = self.new_walk(), -1
+        self._neighbourhoods = Neighbourhoods(progress, host, groups.group)
         #: The best that a witness might still reach: `Host` solves its programs to a gap.
         self._witness_bound = -math.inf
         #: The witnesses that taught nothing, and only cost time.
@@ -100,7 +100,8 @@ class EmbeddedSearch:
         while walk.work < stop and not progress.finished:
             if walk.is_closed or walk.work >= self._probe_stop:
                 lower, upper = self._box()
-                upper[self._neighbourhoods.next_excluded(progress)] = 0
+                kept, excluded = self._neighbourhoods.next_fixings()
+                lower[kept], upper[excluded] = 1, 0
                 walk.start(lower, upper)
                 walk.charge(_WORK_PER_WITNESS)
                 self._probe_stop = walk.work + _WORK_PER_PROBE

@@ -88,6 +88,6 @@ class UnconstrainedSearch:
         column_range = progress.model.lower[block.variance], progress.model.upper[block.variance]
         target = column_range[0] if search.problem.sign > 0 else -column_range[1]
         most = target if most < target <= most + FEASIBILITY else most
-        limits = (-math.inf, most) if search.problem.sign > 0 else (-most, math.inf)
-        progress.tighten(block.variance, *limits, search.proved_by)
+        lower, upper = (-math.inf, most) if search.problem.sign > 0 else (-most, math.inf)
+        progress.tighten(block.variance, lower, upper, search.proved_by)
         progress.report("search", False)

@@ -23,6 +23,7 @@ from pyomo_spca.core.search.layout import (
     CACHED,
     CANDIDATES,
     CLOSED,
+    EXCESS,
     FIXED,
     GROUPED,
     KNAPSACKS,
@@ -53,6 +54,7 @@ _DROPPED = 32
 
 _MAX_SWEEPS = 12
 _SMALLEST_WEIGHT = 1e-9
+_FAR_FROM_CLOSING = 2**50
 
 
 @subroutine
@@ -80,6 +82,7 @@ def eliminate(
             width += 1
     fixed = width - size
     state[CANDIDATES], state[FIXED], state[PICK] = size, fixed, -1
+    state[EXCESS] = _FAR_FROM_CLOSING
     state[WORK] += 2 * (last - first) + fixed * width * (fixed + 8) // 12 + 8 * size
     if fixed > sides.k[side]:
         return CLOSED
@@ -267,6 +270,7 @@ def conclude_sweep(m: int, upper: Floats, weights: Floats, sides: Sides, scratch
         return CLOSED
     # An estimate of the Perron root. Above 1, no weights will close the node.
     growth /= mass
+    state[EXCESS] = int(1e6 * m * (growth - 1.0)) if growth < 1e3 else _FAR_FROM_CLOSING
 
     largest = 0.0
     for j in range(size):

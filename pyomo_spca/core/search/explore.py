@@ -14,6 +14,7 @@ from pyomo_spca.core.search.layout import (
     CANDIDATES,
     CLOSED,
     DEPTH,
+    EXCESS,
     FIXED,
     NEEDS_ROWS,
     NODES,
@@ -96,8 +97,8 @@ def explore(
             state[SPECTRAL_CLOSINGS] += outcome == CLOSED
             continue
 
-        # Undecided sides take turns, and come before those that have reached their level.
-        rank = state[FIXED] + (len(lower) if outcome == REACHED else 0)
+        # Branch on the side that is nearest to closing, and last on one at its level.
+        rank = state[EXCESS] + (outcome == REACHED)
         if state[PICK] >= 0 and (state[BRANCH] < 0 or rank < state[BRANCH_RANK]):
             state[BRANCH], state[BRANCH_RANK] = sides.column[scratch.feature[state[PICK]]], rank
         state[SIDE] += 1

@@ -75,9 +75,9 @@ class Stack(NamedTuple):
     weights: Floats
 
 
-# The entries of `Scratch.state`.
+# The entries of `Scratch.state`. EXCESS measures how far the last side is from closing.
 DEPTH, NODES, SPECTRAL_CLOSINGS, WORK, WANTED, SIDE, BRANCH, BRANCH_RANK = range(8)
-CANDIDATES, FIXED, SWEEP, PICK, CACHED, KNAPSACKS, GROUPED = range(8, 15)
+CANDIDATES, FIXED, SWEEP, PICK, CACHED, KNAPSACKS, EXCESS, GROUPED = range(8, 16)
 
 
 class Scratch(NamedTuple):

@@ -11,7 +11,7 @@ from pyomo_spca.solvers.masters.cbc import CbcMaster
 from pyomo_spca.solvers.masters.cplex import CplexMaster
 from pyomo_spca.solvers.masters.glpk import GlpkMaster
 from pyomo_spca.solvers.masters.gurobi import GurobiMaster
-from pyomo_spca.solvers.masters.highs import HighsMaster
+from pyomo_spca.solvers.masters.highs import HighsArrays, HighsMaster
 from pyomo_spca.solvers.masters.interfaces import Interface, interface_for
 from pyomo_spca.solvers.masters.master import Master, MasterError
 from pyomo_spca.solvers.masters.scip import ScipMaster
@@ -42,16 +42,14 @@ def choose_master(mip_solver: Any, config: Any) -> Master:
         interface = interface_for(mip_solver)
     else:
         raise TypeError(f"mip_solver must be a solver's name or a solver, not {mip_solver!r}")
-    origins = " ".join(
-        kind.__module__.lower()
-        for kind in type(interface.solver).__mro__
-        if kind.__module__.startswith("pyomo")
-    )
+    modules = [kind.__module__.lower() for kind in type(interface.solver).__mro__]
+    origins = " ".join(module for module in modules if module.startswith("pyomo"))
     if any(word in origins for word in _NOT_MIP_SOLVERS):
         raise MasterError(
             f"{name} is not a solver for mixed-integer linear programs, so it cannot be the "
             "mip_solver. Leave the option out to use highs."
         )
+    origins += " highs" if isinstance(interface, HighsArrays) else ""
     family = next((entry for word, entry in _FAMILIES.items() if word in origins), None)
     master, remedy = family or (Master, "see its documentation")
     if not interface.is_available():
@@ -63,6 +61,8 @@ def choose_master(mip_solver: Any, config: Any) -> Master:
 
 
 def _interface_by_name(name: str) -> Interface:
+    if name == "highs":
+        return HighsArrays(None)
     # A bare vendor's name means its best interface, if the Python bindings are there.
     if name in _FAMILIES and f"{name}_persistent" in pyo.SolverFactory:
         interface = interface_for(pyo.SolverFactory(f"{name}_persistent"))

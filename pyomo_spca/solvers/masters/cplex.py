@@ -53,7 +53,9 @@ class CplexMaster(Master):
                     [float(cut.upper) for cut in cuts],
                 )
 
-        model.set_warning_stream(None)  # It would remark on the callback at every solve.
+        # It would remark on the callback at every solve.
+        model.set_warning_stream(None)
+        model.set_log_stream(None)
         model.set_callback(SimpleNamespace(invoke=invoke), Context.id.candidate)
         try:
             yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from pyomo.contrib.solver.common.base import LegacySolverWrapper, PersistentSolv
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.cuts import Cut
+from pyomo_spca.core.linear_model import LinearModel
 from pyomo_spca.solvers.masters.problem import Problem
 
 
@@ -44,14 +47,19 @@ class Interface:
         """Return a copy of the native options that the solver object carries."""
         return dict(getattr(self.solver, "options", {}))
 
-    def attach(self, problem: Problem) -> None:
-        """Take the problem that later calls are about."""
-        self.problem = problem
+    def load(self, model: LinearModel) -> None:
+        """Take the model that later calls are about."""
+        self.problem = Problem(model)
         if self.is_persistent:
-            self.solver.set_instance(problem.model)
+            self.solver.set_instance(self.problem.model)
 
-    def update(self, rows: list[Any], variables: list[Any]) -> None:
-        """Hear of new rows, and of variables with new bounds."""
+    def add_cuts(self, cuts: Sequence[Cut]) -> None:
+        """Add rows for all later solves."""
+        self.problem.add_cuts(cuts)
+
+    def set_bounds(self, lower: Floats, upper: Floats) -> None:
+        """Replace the bounds of the leading columns."""
+        self.problem.set_bounds(lower, upper)
 
     def solve(self, options: dict[str, Any], seconds: float | None) -> Reply:
         """Solve with native options, and with Pyomo's own time limit if one is given."""
@@ -92,10 +100,12 @@ class OldPersistentInterface(Interface):
 
     is_persistent = True
 
-    def update(self, rows: list[Any], variables: list[Any]) -> None:
-        for row in rows:
+    def add_cuts(self, cuts: Sequence[Cut]) -> None:
+        for row in self.problem.add_cuts(cuts):
             self.solver.add_constraint(row)
-        for variable in variables:
+
+    def set_bounds(self, lower: Floats, upper: Floats) -> None:
+        for variable in self.problem.set_bounds(lower, upper):
             self.solver.update_var(variable)
 
 
@@ -171,8 +181,6 @@ def interface_for(solver: Any) -> Interface:
         return NewInterface(solver)
     if isinstance(solver, appsi.Solver):
         return AppsiInterface(solver)
-    return (
-        OldPersistentInterface(solver)
-        if isinstance(solver, PersistentSolver)
-        else Interface(solver)
-    )
+    if isinstance(solver, PersistentSolver):
+        return OldPersistentInterface(solver)
+    return Interface(solver)

@@ -14,12 +14,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.certificate import OutOfTimeError
 from pyomo_spca.core.cuts import Cut
 from pyomo_spca.core.linear_model import LinearModel
 from pyomo_spca.solvers.masters.interfaces import Interface, Reply
-from pyomo_spca.solvers.masters.problem import Problem
 
 MasterStatus = Literal["optimal", "infeasible", "stopped", "interrupted"]
+#: Returns the cuts that a point violates, or None to end the solve.
+Separate = Callable[[Floats], list[Cut] | None]
 
 #: Termination conditions, under their names in all three generations of interface. We give
 #: a master no unbounded problem, so "infeasible or unbounded" means infeasible.
@@ -58,19 +60,25 @@ class MasterResult:
 class Callback:
     """Separates points from inside a solver, which no exception may pass through."""
 
-    def __init__(self, separate: Callable[[Floats], list[Cut]]) -> None:
+    def __init__(self, separate: Separate) -> None:
         self._separate = separate
         self._lock = threading.Lock()
+        self.has_stopped = False
         self.error: BaseException | None = None
 
     def cuts(self, point: Sequence[float], stop: Callable[[], Any]) -> list[Cut]:
-        """Return the cuts for a point. After an exception, call `stop` and return none."""
+        """Return the cuts for a point. To end the solve, call `stop` and return none.
+
+        The solver then accepts the point unchecked, which can only loosen its bound.
+        """
         with self._lock:
-            if self.error is None:
-                try:
-                    return self._separate(np.array(point, float))
-                except BaseException as error:
-                    self.error = error
+            try:
+                cuts = None if self.has_stopped else self._separate(np.array(point, float))
+                if cuts is not None:
+                    return cuts
+            except BaseException as error:
+                self.error = error
+            self.has_stopped = True
             stop()
             return []
 
@@ -103,17 +111,17 @@ class Master:
     def load(self, model: LinearModel) -> None:
         """Take the rows, bounds and objective of a model whose objective is bounded."""
         self._model = model
-        self._problem = Problem(model)
         with self._blamed():
-            self.interface.attach(self._problem)
+            self.interface.load(model)
 
     def add_cuts(self, cuts: Sequence[Cut]) -> None:
         """Add rows for all later solves."""
-        self.interface.update(self._problem.add_cuts(cuts), [])
+        with self._blamed():
+            self.interface.add_cuts(cuts)
 
     def set_bounds(self, lower: Floats, upper: Floats) -> None:
         """Replace the bounds of the leading columns."""
-        self.interface.update([], self._problem.set_bounds(lower, upper))
+        self.interface.set_bounds(lower, upper)
 
     def solve(
         self,
@@ -121,7 +129,7 @@ class Master:
         *,
         rel_gap: float = 0.0,
         abs_gap: float = 0.0,
-        separate: Callable[[Floats], list[Cut]] | None = None,
+        separate: Separate | None = None,
     ) -> MasterResult:
         """Solve until either gap is met or the time is up.
 
@@ -139,8 +147,11 @@ class Master:
             else:
                 with self._lazy_cuts(callback):
                     reply = self._run({**options, **(self.lazy_options or {})}, None)
-        if callback is not None and callback.error is not None:
-            raise callback.error
+        if callback is not None and callback.has_stopped:
+            if not isinstance(callback.error, KeyboardInterrupt | OutOfTimeError | None):
+                raise callback.error
+            is_ctrl_c = isinstance(callback.error, KeyboardInterrupt)
+            reply.ending, reply.points = "interrupted" if is_ctrl_c else "other", []
         return self._checked(reply, timed_out=time.perf_counter() - start >= seconds)
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:

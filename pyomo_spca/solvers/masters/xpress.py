@@ -24,7 +24,8 @@ class XpressMaster(Master):
     }
     # By default it prunes nodes a little better than its incumbent, and its bound omits them.
     defaults = {"miprelcutoff": 0.0, "mipaddcutoff": 0.0}
-    lazy_options = {"mipdualreductions": 0}
+    # Under presolve a cut would have to pass `presolveRow`, which can crash the process.
+    lazy_options = {"mipdualreductions": 0, "presolve": 0, "symmetry": 0, "miprestart": 0}
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         reply = super()._run(options, seconds)
@@ -53,11 +54,8 @@ class XpressMaster(Master):
                 return bool(cuts), cutoff
             # Rejecting here would drop the whole node. A new row has it solved again.
             for cut in cuts:
-                columns, coefficients, upper, status = node.presolveRow(
-                    "L", [indices[j] for j in cut.columns], cut.coefficients.tolist(), cut.upper
-                )
-                if status >= 0:
-                    node.addCuts([0], ["L"], [upper], [0, len(columns)], columns, coefficients)
+                columns, weights = [indices[j] for j in cut.columns], cut.coefficients.tolist()
+                node.addCuts([0], ["L"], [float(cut.upper)], [0, len(columns)], columns, weights)
             return False, cutoff
 
         problem.addPreIntsolCallback(on_candidate, None)
