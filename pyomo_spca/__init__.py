@@ -13,5 +13,5 @@ from pyomo_spca.result import SparsePCAPath as SparsePCAPath
 from pyomo_spca.result import SparsePCAResult as SparsePCAResult
 from pyomo_spca.selection import KChoice as KChoice
 from pyomo_spca.selection import choose_k as choose_k
-from pyomo_spca.solvers import oa as _oa  # noqa: F401
+from pyomo_spca.solvers import conic, oa, relax_round  # noqa: F401
 from pyomo_spca.version import __version__ as __version__

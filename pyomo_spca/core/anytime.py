@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from pyomo_spca.core.certificate import Clock
@@ -16,6 +17,17 @@ def proof_share(clock: Clock) -> float:
     # A generous time limit must not slow a proof down. Open bounds fall with the logarithm
     # of the work, so they lose little by starting late.
     return 0.9 if clock.elapsed < 0.2 * clock.time_limit else 0.15
+
+
+def bisect_levels(
+    level: float, bound: float, refutes: Callable[[float], bool], clock: Clock
+) -> float:
+    """Return about the lowest level from `level` up that a quick test refutes, or else `bound`."""
+    floor = low = level
+    while bound - low > max(0.02 * (bound - floor), 1e-9 * abs(bound)) and not clock.expired:
+        low, bound = (low, level) if refutes(level) else (level, bound)
+        level = 0.5 * (low + bound)
+    return bound
 
 
 class Attempt(Protocol):

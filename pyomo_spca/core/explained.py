@@ -8,6 +8,7 @@ regression on the earlier scores (Zou, Hastie and Tibshirani, 2006).
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -88,6 +89,7 @@ def _eigenvalues(matrix: Matrix, features: Ints, clock: Clock) -> Floats | None:
     if size > _MAX_EIGENVALUES or _SECONDS_PER_CUBED_SIZE * size**3 > clock.remaining + 0.01:
         return None
     if factor is None or size == len(features):
-        return np.linalg.eigvalsh(matrix.submatrix(features))
-    gram = factor.T @ factor
+        gram: Any = matrix.submatrix(features)
+    else:
+        gram = factor.T @ factor
     return np.linalg.eigvalsh(gram if isinstance(gram, np.ndarray) else gram.toarray())

@@ -6,8 +6,9 @@ import numpy as np
 
 from pyomo_spca.core.arrays import Bools, Floats, Ints
 from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.side_matrix import SideMatrix
-from pyomo_spca.core.support import leading_eigenpair
+from pyomo_spca.core.support import Component, extreme_component, leading_eigenpair
 
 _MAX_EXCHANGES = 100
 
@@ -81,6 +82,12 @@ class LocalSearch:
         if values[out, newcomer] == -np.inf:
             return support
         return np.sort(np.append(np.delete(support, out), newcomer))
+
+
+def first_component(matrix: Matrix, k: int, clock: Clock) -> Component:
+    """Return the component that local search reaches from the most promising feature."""
+    local = LocalSearch(SideMatrix(matrix), k, np.empty(0, np.int64), np.ones(matrix.size, bool))
+    return extreme_component(matrix, local.polish(local.grow(local.seeds()[0]), clock))
 
 
 def pair_gain(value: float | Floats, coupling: Floats, diagonal: Floats) -> Floats:

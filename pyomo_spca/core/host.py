@@ -54,6 +54,15 @@ class Host:
         #: The integer columns other than the blocks' `selected`.
         self.is_other_integer = model.is_integer & self._is_free
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the model only pushes one block's variance one way, up to units and fixings."""
+        model = self.model
+        if len(model.blocks) != 1 or model.rows.shape != (1, model.blocks[0].matrix.size + 1):
+            return False
+        priced = np.flatnonzero(model.objective).tolist()
+        return len(self.reaches[0].sides) == 1 and priced == [model.blocks[0].variance]
+
     def supports(self, point: Floats) -> list[Ints]:
         """Return the support of each block at a point."""
         return [reach.support(point) for reach in self.reaches]
@@ -88,7 +97,7 @@ class Host:
         breaks_bound = (point < model.lower) | (point > model.upper)
         if (breaks_row & ~self._is_linked).any() or (breaks_bound & ~free).any():
             return _IMPOSSIBLE
-        lower, upper = self._column_bounds(supports, fixed)
+        lower, upper = self.column_bounds(supports, fixed)
         if (lower > upper).any():
             return _IMPOSSIBLE
         row_bounds = row_lower[self._is_linked], row_upper[self._is_linked]
@@ -97,7 +106,7 @@ class Host:
         if x is None:
             return Completion(None, -math.inf, bound)
         point[free] = x
-        self._raise_idle_variances(point, upper)
+        self.raise_idle_variances(point, upper)
         value = float(model.objective @ point) + model.offset
         return Completion(point, value, max(value, bound))
 
@@ -124,9 +133,10 @@ class Host:
             mip_heuristic_run_feasibility_jump=False,
         )
 
-    def _column_bounds(
+    def column_bounds(
         self, supports: Sequence[Ints], fixed: tuple[Ints, Floats] | None
     ) -> tuple[Floats, Floats]:
+        """Return the columns' bounds, given what the supports allow the variances."""
         lower, upper = self.model.lower.copy(), self.model.upper.copy()
 
         def confine(columns: Ints | int, least: Floats | float, most: Floats | float) -> None:
@@ -179,7 +189,7 @@ class Host:
         lower, upper = (np.where(integer, found.x.round(), side) for side in (lower, upper))
         return self._completion_lp.solve(lower, upper, offset).x, bound
 
-    def _raise_idle_variances(self, point: Floats, upper: Floats) -> None:
+    def raise_idle_variances(self, point: Floats, upper: Floats) -> None:
         """Where it costs nothing, prefer the leading eigenvector of a support."""
         model = self.model
         for reach in self.reaches:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyomo_spca.core.anytime import Ladder, proof_share
+from pyomo_spca.core.anytime import Ladder, bisect_levels, proof_share
 from pyomo_spca.core.arrays import Floats, Ints
 from pyomo_spca.core.certificate import Clock, OutOfTimeError
 from pyomo_spca.core.heuristics import LocalSearch
@@ -83,20 +83,20 @@ class PlainSearch:
                 self.rounds += 1
                 self._on_progress(self)
 
-    def solve_without_branching(self, clock: Clock) -> None:
-        """Run local search, then bisect for the lowest level that the root alone refutes."""
+    def solve_without_branching(self, clock: Clock, relax: bool = False) -> None:
+        """Run local search, and bound by the root alone and, if `relax`, by the relaxation."""
         with self._timed_by(clock):
             self._begin()
             self._explore_starts(_SECOND_ATTEMPT / 10)
-            tree, low = Tree(self._space), self.level
-            level, node = low, self._space.root(*self._box())
-            while self.bound - low > 0.02 * (self.bound - self.value) and not clock.expired:
+            tree, node = Tree(self._space), self._space.root(*self._box())
+
+            def refutes(level: float) -> bool:
                 node.lower[-1] = level
-                if tree.closes_without_branching(node, clock):
-                    self.tighten(level, "root")
-                else:
-                    low = level
-                level = 0.5 * (low + self.bound)
+                return tree.closes_without_branching(node, clock)
+
+            self.tighten(bisect_levels(self.level, self.bound, refutes, clock), "root")
+            if relax and not self.finished:
+                self._relaxation.run_to_the_end(clock)
 
     @contextmanager
     def _timed_by(self, clock: Clock) -> Iterator[None]:
@@ -207,7 +207,7 @@ class PlainSearch:
     def _share_a_round(self) -> None:
         """Alternate the proof with the methods that keep the bound falling meanwhile."""
         rest = (1 - proof_share(self._clock)) * _ROUND
-        relaxation_share = 0.8 if self.proved_by == "relaxation" else 0.4
+        relaxation_share = 0.8 if self.proved_by == "semidefinite" else 0.4
         spent = self._relaxation.run(relaxation_share * rest, self._clock)
         self._explore_starts(0.05 * rest)
         self._prove(_ROUND - rest + self._ladder.run(max(rest - spent, 0.2 * rest)))

@@ -119,24 +119,33 @@ def new_highs(rows: Any, is_integer: Bools | None) -> Any:
 
 
 @contextmanager
-def stopped_by_ctrl_c(highs: Any) -> Iterator[threading.Event]:
-    """Let Ctrl-C end a MIP solve in good order, with its bound. It sets the event yielded.
+def ctrl_c_event() -> Iterator[threading.Event]:
+    """Turn Ctrl-C into an event, for a solver's callback to poll.
 
-    KeyboardInterrupt would be raised in a callback, and unwind the solver from there.
+    KeyboardInterrupt would be raised in that callback, and unwind the solver from there.
     """
     pressed = threading.Event()
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield pressed
         return
-
-    def poll(event: Any) -> None:
-        event.interrupt(pressed.is_set())
-
-    highs.cbMipInterrupt.subscribe(poll)
     signal.signal(signal.SIGINT, lambda *_: pressed.set())
     try:
         yield pressed
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        highs.cbMipInterrupt.unsubscribe(poll)
+
+
+@contextmanager
+def stopped_by_ctrl_c(highs: Any) -> Iterator[threading.Event]:
+    """Let Ctrl-C end a MIP solve in good order, with its bound. It sets the event yielded."""
+    with ctrl_c_event() as pressed:
+
+        def poll(event: Any) -> None:
+            event.interrupt(pressed.is_set())
+
+        highs.cbMipInterrupt.subscribe(poll)
+        try:
+            yield pressed
+        finally:
+            highs.cbMipInterrupt.unsubscribe(poll)

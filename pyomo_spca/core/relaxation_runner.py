@@ -9,11 +9,16 @@ import numpy as np
 from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.matrix import DenseMatrix
 from pyomo_spca.core.relaxation.semidefinite import MAX_ACTIVE_FEATURES, SemidefiniteBound
+from pyomo_spca.core.search.tree import WORK_PER_SECOND
 from pyomo_spca.core.side_matrix import SideMatrix
 from pyomo_spca.core.support import extreme_component
 
 if TYPE_CHECKING:
     from pyomo_spca.core.plain import PlainSearch
+
+_WORK_PER_CHECK = 25_000_000
+_MIN_ITERATIONS = 200
+_GAIN_PER_SECOND = 1e-3
 
 
 class RelaxationRunner:
@@ -33,17 +38,32 @@ class RelaxationRunner:
         if relaxation is None or relaxation.converged:
             return 0.0
         self._credit += work
+        iterations = relaxation.iterations
         relaxation.value = max(relaxation.value, search.value)
         while self._credit >= relaxation.work_per_step:
             if relaxation.converged or search.finished or clock.expired:
                 break
             relaxation.step()
             self._credit -= relaxation.work_per_step
-            search.tighten(relaxation.bound, "relaxation")
-        scores = np.zeros(self._side.matrix.size)
-        scores[self._features] = relaxation.scores
-        search.offer_scores(scores)
+            search.tighten(relaxation.bound, "semidefinite")
+        if relaxation.iterations > iterations:
+            scores = np.zeros(self._side.matrix.size)
+            scores[self._features] = relaxation.scores
+            search.offer_scores(scores)
         return work
+
+    def run_to_the_end(self, clock: Clock) -> None:
+        """Step until the solve is finished, or the latter half of the work gained little."""
+        search, bounds = self._search, []
+        while not (search.finished or clock.expired) and self.run(_WORK_PER_CHECK, clock):
+            assert self._relaxation is not None
+            bounds.append(bound := self._relaxation.bound)
+            # The dearer the work so far, the more that doubling it must gain.
+            seconds = len(bounds) * _WORK_PER_CHECK / WORK_PER_SECOND
+            enough = 0.1 * (bound - search.value) + _GAIN_PER_SECOND * seconds * abs(search.value)
+            is_under_way = self._relaxation.iterations >= _MIN_ITERATIONS
+            if is_under_way and bounds[len(bounds) // 2] - bound < enough:
+                return
 
     def _create(self) -> SemidefiniteBound | None:
         problem, incumbent = self._search.problem, self._search.incumbent

@@ -8,10 +8,11 @@ import math
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.arrays import Floats
 from pyomo_spca.core.certificate import OutOfTimeError
 from pyomo_spca.core.cuts import MARGIN, Cut, VarianceSide, exclusion_cut
 from pyomo_spca.core.host import Host
@@ -20,12 +21,14 @@ from pyomo_spca.core.progress import Progress
 from pyomo_spca.solvers.masters import Master, MasterResult
 from pyomo_spca.solvers.neighbours import SwapWalk
 from pyomo_spca.solvers.separators import (
-    ConeSeparator,
     GershgorinSeparator,
     Separator,
     SupportSeparator,
     is_violated,
 )
+
+if TYPE_CHECKING:
+    from pyomo_spca.solvers.cone_cuts import ConeSeparator
 
 #: The loop's name in logs and results.
 SOURCE = "master"
@@ -168,20 +171,15 @@ class OuterApproximation:
         return cuts
 
     def _complete(self, point: Floats) -> None:
-        progress, supports = self._progress, self._host.supports(point)
-        for fixed in self._fixings(point):
-            key = _key([*supports, *fixed])
-            if key not in self._completed:
-                self._completed.add(key)
-                progress.offer(self._host.complete(supports, fixed).point, SOURCE)
-
-    def _fixings(self, point: Floats) -> Iterable[tuple[Ints, Floats]]:
-        """Yield the columns to hold while the rest is optimised for the point's supports."""
-        integers = np.flatnonzero(self._host.is_other_integer)
-        whole = point[integers].round() + 0.0
-        for columns, values in self._cones.fixings(point) if self._cones else [(integers, whole)]:
-            is_new = ~np.isin(integers, columns)
-            yield np.append(columns, integers[is_new]), np.append(values, whole[is_new])
+        """Offer the best point that has the same integers."""
+        if self._cones:
+            self._progress.offer(self._cones.complete(point), SOURCE)
+            return
+        supports, integers = self._host.supports(point), np.flatnonzero(self._host.is_other_integer)
+        fixed = integers, point[integers].round() + 0.0
+        if (key := _key([*supports, *fixed])) not in self._completed:
+            self._completed.add(key)
+            self._progress.offer(self._host.complete(supports, fixed).point, SOURCE)
 
     def _separate_lazily(self, point: Floats) -> list[Cut] | None:
         """Return the cuts for a candidate inside the master's tree, or None if we are done."""

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pyomo.common.config import ConfigValue
 
-from pyomo_spca.core.certificate import Clock, OutOfTimeError
+from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.host import Host
 from pyomo_spca.core.progress import Progress
-from pyomo_spca.solvers.base import Outcome, SPCASolver, register, write_line
-from pyomo_spca.solvers.log import ProgressTable
+from pyomo_spca.solvers.base import Outcome, SPCASolver, register
 from pyomo_spca.solvers.loop import OuterApproximation
 from pyomo_spca.solvers.masters import choose_master
-from pyomo_spca.solvers.reading import Reading, nonlinear_error, read_model
+from pyomo_spca.solvers.rank import add_loadings
+from pyomo_spca.solvers.reading import Reading, read_model
 from pyomo_spca.solvers.search_driver import solve_with_search
+from pyomo_spca.solvers.session import Session
+
+if TYPE_CHECKING:
+    from pyomo_spca.solvers.cone_cuts import ConeSeparator
 
 CUT_FAMILIES = ("duality", "gershgorin", "search")
 
@@ -50,66 +51,37 @@ class OuterApproximationSolver(SPCASolver):
     )
 
     def _solve(self, model: Any, config: Any, clock: Clock) -> Outcome:
-        master = choose_master(config.mip_solver, config)
-        reading = read_model(model, allow_nonlinear=True)
-        cones = _read_cones(reading)
-        progress, host, is_unbounded = _start(reading, config, clock)
+        master = choose_master(config.mip_solver, config.solver_options.value(), config.threads)
+        reading = read_model(model)
+        reading.require_linear(but_for_cones=True)
+        session = Session(reading, config, clock)
+        progress, host = session.progress, session.host
+        cones = _cone_separator(reading, host, clock) if reading.nonlinear else None
         loop = OuterApproximation(progress, host, master, config.cuts, cones)
-        table = None
-        if config.tee:
-            write_line(
-                config, f"spca.oa on {master.name}, cuts: {', '.join(config.cuts) or 'none'}"
-            )
-            table = ProgressTable(progress, reading.user_objective, partial(write_line, config))
-            progress.report = table.report
-        try:
+        with session.running(f"spca.oa on {master.name}, cuts: {', '.join(config.cuts) or 'none'}"):
             if cones is None:
                 _offer_current_supports(reading, progress, host)
-            if progress.finished:
-                pass
-            elif "search" in config.cuts and cones is None and reading.blocks:
+            if "search" in config.cuts and cones is None and not progress.finished:
                 solve_with_search(progress, host, loop, config.threads or None)
             else:
                 loop.run()
-        except OutOfTimeError:
-            pass
-        except KeyboardInterrupt:
-            clock.interrupted = True
-        if table is not None:
-            table.close()
-        outcome = _unbounded(reading, progress) if is_unbounded else _outcome(reading, progress)
-        outcome.info.update(_statistics(reading, progress), rounds=loop.rounds, master=master.name)
-        outcome.times.update(progress.seconds)
-        if cones is not None and outcome.values is not None:
-            cones.finish(progress.point, outcome.values, outcome.info)
+        outcome = session.outcome()
+        outcome.info.update(rounds=loop.rounds, master=master.name)
+        if progress.point is not None and outcome.values is not None and reading.transformed:
+            add_loadings(reading, progress.point, outcome)
         return outcome
 
 
-def _read_cones(reading: Reading) -> Any:
-    for constraint, _ in reading.nonlinear:
-        raise nonlinear_error(constraint)
-    return None
+def _cone_separator(reading: Reading, host: Host, clock: Clock) -> ConeSeparator:
+    # Imported here, so that importing the package does not load SciPy.
+    from pyomo_spca.solvers.cone_cuts import ConeSeparator
+    from pyomo_spca.solvers.cone_reading import read_cones
 
-
-def _start(reading: Reading, config: Any, clock: Clock) -> tuple[Progress, Host, bool]:
-    """Return a fresh solve, and whether the model is unbounded if it is feasible at all.
-
-    In that case the solve has no objective: all that is left is to find a point.
-    """
-    tolerance = reading.tolerance(config.rel_gap, config.abs_gap)
-    model = reading.model
-    progress, host = Progress(model, tolerance, clock), Host(model, clock, tolerance)
-    if progress.bound < math.inf:
-        return progress, host, False
-    # The blocks' columns are bounded, so a ray of the relaxation is a ray of the model.
-    relaxation = host.relax(model.lower, model.upper)
-    if relaxation.status == "stopped" and not clock.expired:
-        raise RuntimeError("HiGHS failed on the model's linear relaxation: check its coefficients")
-    if relaxation.status != "unbounded":
-        progress.prove(relaxation.value + tolerance.abs_gap / 2, "linear relaxation")
-        return progress, host, False
-    model = replace(model, objective=np.zeros(len(model.objective)), offset=0.0)
-    return Progress(model, tolerance, clock), Host(model, clock, tolerance), True
+    cones, model = read_cones(reading), reading.model
+    for column in np.unique(cones.matrix.indices):
+        if not np.isfinite(model.upper[column] - model.lower[column]):
+            raise ValueError(f"{reading.variables[column].name} is in a cone, so it needs bounds")
+    return ConeSeparator(cones, host, clock)
 
 
 def _offer_current_supports(reading: Reading, progress: Progress, host: Host) -> None:
@@ -117,34 +89,3 @@ def _offer_current_supports(reading: Reading, progress: Progress, host: Host) ->
     supports = host.supports(reading.current_point())
     if supports and all(map(len, supports)) and not progress.finished:
         progress.offer(host.complete(supports).point, "warm start")
-
-
-def _outcome(reading: Reading, progress: Progress) -> Outcome:
-    outcome = Outcome(progress.status)
-    if reading.has_objective:
-        outcome.bound = reading.user_objective(progress.bound)
-    if progress.point is not None:
-        outcome.values = reading.values(progress.point)
-        if reading.has_objective:
-            outcome.value = reading.user_objective(progress.value)
-    return outcome
-
-
-def _unbounded(reading: Reading, feasibility: Progress) -> Outcome:
-    status = feasibility.status
-    bound = reading.user_objective(-math.inf if status == "infeasible" else math.inf)
-    feasibility.history.clear()
-    return Outcome("unbounded" if status == "optimal" else status, bound=bound)
-
-
-def _statistics(reading: Reading, progress: Progress) -> dict[str, Any]:
-    to_user = reading.user_objective
-    return {
-        "nodes": progress.nodes.total(),
-        "cuts": progress.cuts.total(),
-        "nodes_by_part": dict(progress.nodes),
-        "cuts_by_kind": dict(progress.cuts),
-        "found_by": progress.found_by,
-        "proved_by": progress.proved_by,
-        "history": tuple((at, to_user(low), to_user(high)) for at, low, high in progress.history),
-    }

@@ -17,10 +17,12 @@ from pyomo.repn import generate_standard_repn
 
 from pyomo_spca.block import SparsePCABlockData, find_blocks, loading_error
 from pyomo_spca.core.arrays import Floats, Ints
-from pyomo_spca.core.certificate import ROUNDING, Tolerance
+from pyomo_spca.core.certificate import ROUNDING, Status, Tolerance
 from pyomo_spca.core.linear_model import BlockColumns, LinearModel
 from pyomo_spca.core.scaling import Units, scale_model
 from pyomo_spca.core.support import component_with_variance
+from pyomo_spca.solvers.base import Outcome
+from pyomo_spca.transformations.base import formulation_of, is_cone_of_formulation
 
 #: The component types that we read, or that do not restrict a model.
 _KNOWN_TYPES = {
@@ -36,6 +38,8 @@ _REMEDIES = {
     "Arc": "Apply network.expand_arcs first.",
 }
 _INTEGRALITY = 1e-6
+#: Cones are met this many times less exactly than linear rows.
+_CONIC_ROUNDING = 1e4
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,19 @@ class Reading:
     nonlinear: list[tuple[Any, Any]]
     _column_by_id: dict[int, int]
 
+    def column(self, variable: Any) -> int:
+        """Return the column of a Pyomo variable."""
+        return self._column_by_id[id(variable)]
+
     def columns(self, variables: Iterable[Any]) -> Ints:
         """Return the columns of Pyomo variables."""
-        return np.array([self._column_by_id[id(variable)] for variable in variables], np.int64)
+        return np.array([self.column(variable) for variable in variables], np.int64)
+
+    def require_linear(self, but_for_cones: bool = False) -> None:
+        """Refuse a nonlinear row, unless allowed as one that spca.misdo or spca.socp wrote."""
+        for constraint, _ in self.nonlinear:
+            if not (but_for_cones and is_cone_of_formulation(constraint)):
+                raise _nonlinear_error(constraint)
 
     def user_objective(self, value: float) -> float:
         """Return an objective value or bound in the user's units and sense."""
@@ -68,22 +82,30 @@ class Reading:
     def tolerance(self, rel_gap: float | None, abs_gap: float | None) -> Tolerance:
         """Return the user's gaps in the units of `model`."""
         abs_gap = None if abs_gap is None else abs_gap / self.units.objective
-        return Tolerance.create(rel_gap, abs_gap, self.units.objective_scale)
+        scale = self.units.objective_scale * (_CONIC_ROUNDING if self.nonlinear else 1)
+        return Tolerance.create(rel_gap, abs_gap, scale)
+
+    def outcome(self, status: Status, point: Floats | None, value: float, bound: float) -> Outcome:
+        """Return a result in the user's units and sense."""
+        outcome = Outcome(status, values=None if point is None else self.values(point))
+        if self.has_objective:
+            outcome.bound = self.user_objective(bound)
+            outcome.value = None if point is None else self.user_objective(value)
+        return outcome
 
     def current_point(self) -> Floats:
         """Return the variables' present values as a point, with NaN where there is none."""
         values = np.array([variable.value for variable in self.variables], float)
         return values / self.units.columns
 
-    def values(self, point: Floats, *, loadings: bool = True) -> ComponentMap:
-        """Return each variable's value, in the user's units.
+    def values(self, point: Floats) -> ComponentMap:
+        """Return each variable's value at a feasible point, in the user's units.
 
-        With `loadings`, the point must be feasible, and untransformed blocks get the loadings
-        that give their variance.
+        Untransformed blocks get the loadings that give their variance.
         """
         unscaled = point * self.units.columns + 0.0
         values = ComponentMap(zip(self.variables, unscaled.tolist(), strict=True))
-        for block, columns in zip(self.blocks, self.model.blocks, strict=True) if loadings else ():
+        for block, columns in zip(self.blocks, self.model.blocks, strict=True):
             support = np.flatnonzero(point[columns.selected] > 0.5)
             component = component_with_variance(
                 block.matrix, support, unscaled[columns.variance], block.nonnegative
@@ -93,14 +115,12 @@ class Reading:
         return values
 
 
-def read_model(
-    model: Any, *, allow_nonlinear: bool = False, variables: Iterable[Any] = ()
-) -> Reading:
+def read_model(model: Any, variables: Iterable[Any] = ()) -> Reading:
     """Read the active part of `model`, without changing it. What cannot be read is refused.
 
-    Columns go to `selected` and `variance` of every block and to `variables`, fixed or not,
-    and to the unfixed variables of the objective and the rows. Elsewhere a fixed variable is
-    a constant. With `allow_nonlinear`, nonlinear rows are left to the caller.
+    Columns go to `selected`, `variance` and `lifted` of every block and to `variables`, fixed
+    or not, and to the unfixed variables of the objective and the rows. Elsewhere a fixed
+    variable is a constant. Nonlinear rows are left to the caller.
     """
     if not model.parent_component().is_constructed():
         raise IncompatibleModelError("the model is abstract: solve model.create_instance()")
@@ -113,11 +133,11 @@ def read_model(
     guards = {id(block.guard) for block in blocks}
     for constraint in model.component_data_objects(pyo.Constraint, active=True):
         if id(constraint) not in guards:
-            reader.read_constraint(constraint, allow_nonlinear)
+            reader.read_constraint(constraint)
     return reader.finish(_active_objective(model))
 
 
-def nonlinear_error(component: Any) -> Exception:
+def _nonlinear_error(component: Any) -> Exception:
     """Return the error for a row or objective that this method cannot take."""
     return IncompatibleModelError(
         f"{component.name} is not linear. For a nonlinear model, apply the transformation "
@@ -161,6 +181,8 @@ class _Reader:
                 block.require_free_loading()
                 self._loadings.update(map(id, block.loading.values()))
             self.columns([*block.selected.values(), block.variance])
+            if block.formulation not in (None, "spca.miqcp"):
+                self.columns(formulation_of(block).entry.values())
         self._block_columns = [self._read_block(block) for block in self._blocks]
 
     def columns(self, variables: Iterable[Any], user: Any = None) -> list[int]:
@@ -175,12 +197,10 @@ class _Reader:
             columns.append(column)
         return columns
 
-    def read_constraint(self, constraint: Any, allow_nonlinear: bool) -> None:
+    def read_constraint(self, constraint: Any) -> None:
         lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
         terms = self._terms(constraint, body)
         if not terms.is_linear():
-            if not allow_nonlinear:
-                raise nonlinear_error(constraint)
             self._nonlinear.append((constraint, terms))
             return
         lower = -math.inf if lower is None else lower - terms.constant
@@ -202,7 +222,7 @@ class _Reader:
         sense = -1 if objective is not None and objective.sense == pyo.minimize else 1
         terms = self._terms(objective, 0.0 if objective is None else objective.expr)
         if not terms.is_linear():
-            raise nonlinear_error(objective)
+            raise _nonlinear_error(objective)
         priced = self.columns(terms.linear_vars, objective)
         prices = np.zeros(len(self._variables))
         prices[priced] = terms.linear_coefs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
@@ -27,13 +26,6 @@ class Separator(Protocol):
 
     def separate(self, point: Floats) -> list[Cut]:
         """Return valid cuts, the first of them violated, or none if the point is near the set."""
-
-
-class ConeSeparator(Separator, Protocol):
-    """A separator for the cones of transformed blocks, which can also step into them."""
-
-    def fixings(self, point: Floats) -> Iterable[tuple[Ints, Floats]]:
-        """Yield columns and values near the point, such that all cones hold."""
 
 
 def is_violated(cut: Cut, point: Floats) -> bool:

@@ -37,6 +37,17 @@ def formulation_of(block: SparsePCABlockData) -> Any:
     return block.component(_local_name(str(block.formulation)))
 
 
+def is_cone_of_formulation(row: Any) -> bool:
+    """Say whether spca.misdo or spca.socp wrote a row."""
+    owner = row.parent_block().parent_block()
+    return _is_ours(row.parent_component()) and owner.formulation != "spca.miqcp"
+
+
+def _is_ours(component: Any) -> bool:
+    record = getattr(component.parent_block(), "record", None)
+    return isinstance(record, Record) and component.local_name in record.rows
+
+
 class BlockTransformation(Transformation):
     """Writes each targeted block out in a sub-block named after the transformation."""
 
@@ -217,8 +228,7 @@ def _uses(model: Any, variables: Iterable[Any], active: bool | None) -> Iterator
     wanted = set(map(id, variables))
     kinds = (pyo.Constraint, pyo.Objective, pyo.SOSConstraint, pyo.LogicalConstraint)
     for component in model.component_objects(kinds, active=active, descend_into=_CONTAINERS):
-        record = getattr(component.parent_block(), "record", None)
-        if isinstance(record, Record) and component.local_name in record.rows:
+        if _is_ours(component):
             continue
         for row in component.values():
             if row.active or not active:

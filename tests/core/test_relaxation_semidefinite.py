@@ -72,7 +72,7 @@ def test_a_planted_factor_in_wide_data_is_found_and_proven_from_few_features():
     start = extreme_component(matrix, np.arange(100, 120))
     relaxation = SemidefiniteBound(matrix, 20, start, max_active=60)
     bound = bounds_of(relaxation, 40)[-1]
-    value = max(extreme_component(matrix, s).variance for s in relaxation.supports())
+    value = extreme_component(matrix, np.argsort(relaxation.scores)[-20:]).variance
     assert start.variance < value <= bound < 1.001 * value
     assert relaxation.scores[100:130].sum() == pytest.approx(1, abs=0.01)
 
@@ -84,7 +84,7 @@ def test_a_better_block_with_no_link_to_the_start_is_found():
     matrix = read_matrix(sigma=sigma)
     relaxation = SemidefiniteBound(matrix, 5, extreme_component(matrix, np.arange(5)))
     assert 11 <= bounds_of(relaxation, 30)[-1] < 11.01
-    assert list(range(100, 105)) in [list(support) for support in relaxation.supports()]
+    assert sorted(np.argsort(relaxation.scores)[-5:]) == list(range(100, 105))
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1e-12, 0), (1e12, 0), (1, 1e6)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 
@@ -23,26 +24,37 @@ _SHORTEST_MASTER_TURN = 0.5
 class Schedule:
     """Runs the parts in turn."""
 
-    def __init__(
-        self, progress: Progress, host: Host, run_master: Callable[[float], None], threads: int
-    ) -> None:
-        """`run_master` continues the outer approximation for about so many seconds."""
-        self._progress, self._host, self._run_master = progress, host, run_master
+    def __init__(self, progress: Progress, host: Host, threads: int) -> None:
+        self._progress, self._host = progress, host
         self._workers = workers = Workers(threads)
         self._supports: dict[Reach, Ints] = {}
+        if _selections_are_impossible(progress):
+            progress.prove(-math.inf, "variable bounds")
         self._unconstrained = [
-            UnconstrainedSearch(progress, reach, sign, workers, self._offer)
+            UnconstrainedSearch(progress, host, reach, sign, workers, self._offer)
             for reach in host.reaches
             for sign in reach.sides
+            if not progress.finished
         ]
         self._unconstrained_credit = 0.0
 
-    def run(self) -> None:
-        """Work until the solve is finished, or the searches have nothing left to try."""
+    def run_without_branching(self) -> None:
+        """Find the best point that the heuristics can, and the best bound that the root gives."""
+        for part in self._unconstrained:
+            self._timed(part.run_without_branching)
+        if not (self._progress.finished or self._host.is_plain):
+            search = EmbeddedSearch(self._progress, self._host, self._workers)
+            self._timed(search.run_without_branching)
+
+    def run(self, run_master: Callable[[float], None]) -> None:
+        """Work until the solve is finished, or the searches have nothing left to try.
+
+        `run_master` continues the outer approximation for about so many seconds.
+        """
         progress = self._progress
         for part in self._unconstrained:
             self._timed(part.run_round)
-            while part.is_whole_model and not (part.finished or progress.finished):
+            while self._host.is_plain and not (part.finished or progress.finished):
                 self._timed(part.run_round)
         if progress.finished:
             return
@@ -53,7 +65,7 @@ class Schedule:
             turn = _MASTER_SHARES[search.is_productive] * progress.seconds[SOURCE] - spent
             if turn >= max(_SHORTEST_MASTER_TURN, spent) and not progress.finished:
                 start = time.perf_counter()
-                self._run_master(turn)
+                run_master(turn)
                 spent += time.perf_counter() - start
 
     def _limit_variances(self, seconds: float) -> None:
@@ -80,3 +92,12 @@ class Schedule:
             seconds = time.perf_counter() - start
             self._progress.seconds[SOURCE] += seconds
         return seconds
+
+
+def _selections_are_impossible(progress: Progress) -> bool:
+    """Say whether some block has more than k features fixed in, or all of them fixed out."""
+    lower, upper = progress.model.lower, progress.model.upper
+    return any(
+        lower[block.selected].sum() > block.k or not upper[block.selected].any()
+        for block in progress.model.blocks
+    )

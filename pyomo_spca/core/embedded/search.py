@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pyomo_spca.core.anytime import Ladder, proof_share
+from pyomo_spca.core.anytime import Ladder, bisect_levels, proof_share
 from pyomo_spca.core.arrays import Floats
 from pyomo_spca.core.embedded.groups import Groups
 from pyomo_spca.core.embedded.host_rows import HostRows
@@ -18,7 +18,7 @@ from pyomo_spca.core.host import Host
 from pyomo_spca.core.progress import Progress
 from pyomo_spca.core.search.forest import Workers
 from pyomo_spca.core.search.propagation import propagate
-from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space
+from pyomo_spca.core.search.tree import WORK_PER_SECOND, Side, Space, Tree
 from pyomo_spca.core.side_matrix import side_matrices
 
 SOURCE = "search"
@@ -92,6 +92,19 @@ class EmbeddedSearch:
         self._round_work = min(2 * work, _LONGEST_ROUND)
         least, most = _PROBE_SHARES
         self._probe_share = most if progress.value > value else max(least, self._probe_share / 3)
+
+    def run_without_branching(self) -> None:
+        """Run the heuristic, then bisect for the lowest level that the root alone refutes."""
+        progress, tree = self._progress, Tree(self._space)
+        self._probe(_LONGEST_ROUND / 2)
+
+        def refutes(level: float) -> bool:
+            node = self._space.root(*self._box())
+            node.lower[-1] = level
+            return tree.closes_without_branching(node, progress.clock)
+
+        if progress.point is not None:
+            progress.prove(bisect_levels(self.level, self.bound, refutes, progress.clock), "root")
 
     def _probe(self, work: float) -> None:
         """Look for better points among a few features at a time."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from pyomo_spca.core.arrays import Ints
 from pyomo_spca.core.certificate import ROUNDING, Tolerance
-from pyomo_spca.core.host import FEASIBILITY
+from pyomo_spca.core.host import FEASIBILITY, Host
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.plain import PlainSearch
 from pyomo_spca.core.problem import Problem
@@ -33,6 +33,7 @@ class UnconstrainedSearch:
     def __init__(
         self,
         progress: Progress,
+        host: Host,
         reach: Reach,
         sign: int,
         workers: Workers,
@@ -46,12 +47,8 @@ class UnconstrainedSearch:
         problem = Problem(block.matrix, block.k, sign, block.nonnegative, forced, excluded)
         #: The objective's gain from a unit of sign * variance.
         self._price = float(sign * model.objective[block.variance] / block.unit)
-        is_alone = model.rows.shape == (1, block.matrix.size + 1) and len(reach.sides) == 1
-        is_priced = self._price > 0 and np.count_nonzero(model.objective) == 1
-        #: Whether the model is this problem and no more, up to units and a constant.
-        self.is_whole_model = is_alone and is_priced
         own = Tolerance(progress.tolerance.rel_gap, ROUNDING * problem.scale)
-        level_for = self._model_level if self.is_whole_model else own.level
+        level_for = self._model_level if host.is_plain else own.level
         self._search = PlainSearch(problem, level_for, workers, self._pass_on)
         self._value, self._nodes = -math.inf, 0
 
@@ -71,6 +68,11 @@ class UnconstrainedSearch:
         self._pass_on(search)
         if not (len(problem.forced) or len(problem.excluded)):
             known[problem.sign, problem.nonnegative, problem.k] = search.bound
+
+    def run_without_branching(self) -> None:
+        """Do what local search and the relaxations can."""
+        self._search.solve_without_branching(self._progress.clock, relax=True)
+        self._pass_on(self._search)
 
     def _model_level(self, value: float) -> float:
         tolerance, offset = self._progress.tolerance, self._progress.model.offset

@@ -30,7 +30,9 @@ _ENTRIES_PER_STRIP = 2**15
 _ENTRIES_PER_STEP = 2**23
 #: Evaluations between changes of the step length.
 _WINDOW = 40
-_MAX_EVALUATIONS = 20_000
+_MAX_EVALUATIONS = 4000
+#: The bracket sought, as a fraction: at first, and after this many evaluations.
+_ACCURACY, _LATE_ACCURACY, _LATE = 1e-4, 5e-4, 800
 #: How far a logarithm may stray. A value that is near zero must be able to recover.
 _LOG_RANGE = 20.0
 # The rows of a point: log d; log μ, the price of Σ z <= k; log((α + β) / μ); log(β / α); and
@@ -50,14 +52,12 @@ class _RowSums(NamedTuple):
 class ConeBound:
     """A bracket on the value of a cone relaxation, which narrows as `step` is called."""
 
-    def __init__(
-        self, matrix: Matrix, k: int, start: Component, strong: bool, accuracy: float = 1e-4
-    ) -> None:
+    def __init__(self, matrix: Matrix, k: int, start: Component, strong: bool) -> None:
         size = matrix.size
         require_memory(
             24 * size**2, f"the cone relaxation of {size} features", "Leave out strength=."
         )
-        self._k, self._strong, self._accuracy = min(k, size), strong, accuracy
+        self._k, self._strong = min(k, size), strong
         self._links = np.abs(matrix.rows(slice(None)))
         np.fill_diagonal(self._links, 0)
         self._shift = float(matrix.diagonal.mean())
@@ -75,15 +75,12 @@ class ConeBound:
         self._widths: list[float] = []
 
     @property
-    def is_accurate(self) -> bool:
-        """Whether the bracket is as narrow as was asked."""
-        size = max(abs(self.relaxed_value), 1e-3 * self._scale)
-        return self.iterations > 0 and self.bound - self.relaxed_value <= self._accuracy * size
-
-    @property
     def converged(self) -> bool:
-        """Whether more steps would be of no use."""
-        return self.is_accurate or self.iterations >= _MAX_EVALUATIONS
+        """Whether the bracket is narrow enough, or more steps would be of no use."""
+        accuracy = _ACCURACY if self.iterations < _LATE else _LATE_ACCURACY
+        size = max(abs(self.relaxed_value), 1e-3 * self._scale)
+        is_narrow = self.iterations > 0 and self.bound - self.relaxed_value <= accuracy * size
+        return is_narrow or self.iterations >= _MAX_EVALUATIONS
 
     def step(self) -> None:
         """Do a fixed amount of work."""

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.arrays import Floats
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.memory import require_memory
 from pyomo_spca.core.relaxation.active_set import ActiveSet, choose_active_set, largest_in_rows
@@ -78,15 +78,6 @@ class SemidefiniteBound:
     def step(self) -> None:
         """Do a fixed amount of work, which takes at most a few tenths of a second."""
         self.converged = next(self._steps, True) is True
-
-    def supports(self) -> list[Ints]:
-        """Round the current X to a few supports, by its diagonal and leading eigenvectors."""
-        if self._splitting is None:
-            return []
-        squares = self._splitting.factor**2
-        scores = [squares.sum(axis=1), *squares.T[:3]]
-        rounded = {tuple(np.sort(np.argsort(-s, kind="stable")[: self._k])) for s in scores}
-        return [self._active.features[list(support)] for support in sorted(rounded)]
 
     @property
     def scores(self) -> Floats:

@@ -18,7 +18,7 @@ from pyomo_spca.solvers.masters.scip import ScipMaster
 from pyomo_spca.solvers.masters.xpress import XpressMaster
 
 #: Each solver that we know, by the word in its interfaces' modules, and how to get it.
-_FAMILIES: dict[str, tuple[type[Master], str]] = {
+_FAMILIES: dict[str, tuple[type[Master] | None, str]] = {
     "highs": (HighsMaster, "pip install highspy"),
     "glpk": (GlpkMaster, "conda install -c conda-forge glpk, or apt install glpk-utils"),
     "cbc": (CbcMaster, "conda install -c conda-forge coin-or-cbc, or apt install coinor-cbc"),
@@ -26,43 +26,54 @@ _FAMILIES: dict[str, tuple[type[Master], str]] = {
     "cplex": (CplexMaster, "pip install cplex"),
     "xpress": (XpressMaster, "pip install xpress"),
     "scip": (ScipMaster, "pip install pyscipopt"),
+    "ipopt": (None, "conda install -c conda-forge ipopt"),
+    "pyomo_spca.solvers.base": (None, ""),
 }
-_NOT_MIP_SOLVERS = ("ipopt", "pyomo_spca.solvers")
 
 
-def choose_master(mip_solver: Any, config: Any) -> Master:
-    """Return the master for a solver's name or object. Nothing is built yet.
-
-    It takes `solver_options` and `threads` from `config`.
-    """
-    if isinstance(mip_solver, str):
-        name, interface = mip_solver, _interface_by_name(mip_solver)
-    elif callable(getattr(mip_solver, "solve", None)) and not isinstance(mip_solver, type):
-        name = getattr(mip_solver, "name", None) or type(mip_solver).__name__
-        interface = interface_for(mip_solver)
-    else:
-        raise TypeError(f"mip_solver must be a solver's name or a solver, not {mip_solver!r}")
-    modules = [kind.__module__.lower() for kind in type(interface.solver).__mro__]
-    origins = " ".join(module for module in modules if module.startswith("pyomo"))
-    if any(word in origins for word in _NOT_MIP_SOLVERS):
+def choose_master(mip_solver: Any, options: dict[str, Any], threads: int | None) -> Master:
+    """Return the master for a solver's name or object, with native options. Nothing is built."""
+    name, interface, origins = find_solver(mip_solver, "mip_solver")
+    master = _family(origins)[0]
+    if master is None:
         raise MasterError(
             f"{name} is not a solver for mixed-integer linear programs, so it cannot be the "
             "mip_solver. Leave the option out to use highs."
         )
-    origins += " highs" if isinstance(interface, HighsArrays) else ""
-    family = next((entry for word, entry in _FAMILIES.items() if word in origins), None)
-    master, remedy = family or (Master, "see its documentation")
+    require_available(name, interface, origins)
+    return master(interface, name, options, threads or None)
+
+
+def find_solver(solver: Any, option: str) -> tuple[str, Interface, str]:
+    """Return a solver's name, its driver, and the modules that tell its family."""
+    if isinstance(solver, str):
+        if solver == "highs" and option == "mip_solver":
+            return solver, HighsArrays(None), solver
+        name, interface = solver, _interface_by_name(solver)
+    elif callable(getattr(solver, "solve", None)) and not isinstance(solver, type):
+        name = getattr(solver, "name", None) or type(solver).__name__
+        interface = interface_for(solver)
+    else:
+        raise TypeError(f"{option} must be a solver's name or a solver, not {solver!r}")
+    modules = [kind.__module__.lower() for kind in type(interface.solver).__mro__]
+    return name, interface, " ".join(module for module in modules if module.startswith("pyomo"))
+
+
+def require_available(name: str, interface: Interface, origins: str) -> None:
+    """Refuse a solver that is not installed, and say how to get it."""
     if not interface.is_available():
         raise MasterError(
-            f"the MIP solver {name} is not available. To get it: {remedy}. "
-            "Or leave mip_solver out to use highs."
+            f"the solver {name} is not available. To get it: {_family(origins)[1]}. "
+            "Or leave the option out: the default solvers come with this package."
         )
-    return master(interface, name, config.solver_options.value(), config.threads or None)
+
+
+def _family(origins: str) -> tuple[type[Master] | None, str]:
+    known = (entry for word, entry in _FAMILIES.items() if word in origins)
+    return next(known, (Master, "see its documentation"))
 
 
 def _interface_by_name(name: str) -> Interface:
-    if name == "highs":
-        return HighsArrays(None)
     # A bare vendor's name means its best interface, if the Python bindings are there.
     if name in _FAMILIES and f"{name}_persistent" in pyo.SolverFactory:
         interface = interface_for(pyo.SolverFactory(f"{name}_persistent"))
@@ -71,7 +82,7 @@ def _interface_by_name(name: str) -> Interface:
     # Pyomo takes any other executable's name for an AMPL solver.
     if name.partition(":")[0] not in pyo.SolverFactory and not shutil.which(name):
         raise MasterError(
-            f"Pyomo knows no solver named {name!r}. Choose one of {', '.join(_FAMILIES)}; "
-            "highs is installed with this package."
+            f"Pyomo knows no solver named {name!r}. MIP solvers include highs, which comes with "
+            "this package, glpk, cbc, scip, gurobi, cplex and xpress."
         )
     return interface_for(pyo.SolverFactory(name))

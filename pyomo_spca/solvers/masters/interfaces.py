@@ -49,7 +49,11 @@ class Interface:
 
     def load(self, model: LinearModel) -> None:
         """Take the model that later calls are about."""
-        self.problem = Problem(model)
+        self.adopt(Problem(model))
+
+    def adopt(self, problem: Problem) -> None:
+        """Take a model that is already written in Pyomo."""
+        self.problem = problem
         if self.is_persistent:
             self.solver.set_instance(self.problem.model)
 

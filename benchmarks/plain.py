@@ -1,0 +1,70 @@
+"""The plain problem: python benchmarks/plain.py [section ...]"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from statistics import geometric_mean
+
+from suite import (
+    load_sigma,
+    plain_model,
+    print_header,
+    print_row,
+    reference_rows,
+    run_sections,
+    solve,
+    timed,
+)
+
+from pyomo_spca import sparse_pca
+
+_WINE = """
+from sklearn.datasets import load_wine
+from pyomo_spca import sparse_pca
+assert sparse_pca(data=load_wine().data, k=5, standardize=True).status == "optimal"
+"""
+
+
+def through_pyomo(sigma, k, mip_solver):
+    results = solve(plain_model(k, sigma=sigma), mip_solver=mip_solver)[0]
+    assert results.solver.termination_condition == "optimal"
+    return results.problem.lower_bound
+
+
+def suite():
+    """milliseconds, the median of five, against the recorded times of Optimal-SPCA"""
+    print_header("instance", "p", "k", "optimum", "sparse_pca", "HiGHS", "GLPK", "peer", "ratio")
+    ratios, overheads = [], []
+    for row in reference_rows("plain"):
+        if row["k"] > 20 or row["p"] > 1082:
+            continue
+        sigma, k = load_sigma(row["instance"]), row["k"]
+        result, seconds = timed(partial(sparse_pca, sigma=sigma, k=k), 5)
+        models = [timed(partial(through_pyomo, sigma, k, name), 5) for name in ("highs", "glpk")]
+        assert result.status == "optimal"
+        for value in (result.variance, *(value for value, _ in models)):
+            assert abs(value / row["optimum"] - 1) <= 1e-4, row
+        ratios.append(row["peer_seconds"] / seconds)
+        overheads += [through - seconds for _, through in models]
+        times = [f"{1e3 * t:.1f}" for t in (seconds, *(through for _, through in models))]
+        peer = f"{1e3 * row['peer_seconds']:.0f}{' (open)' if row['peer_gap_percent'] else ''}"
+        case = row["instance"], row["p"], k, f"{result.variance:.6f}"
+        print_row(*case, *times, peer, f"{ratios[-1]:.0f}")
+    print(f"\n{len(ratios)} cases proven and equal to the reference.")
+    print(f"Ratio: {geometric_mean(ratios):.0f} in geometric mean, {min(ratios):.0f} at least.")
+    print(f"Building and solving a Pyomo model adds at most {1e3 * max(overheads):.0f} ms.")
+
+
+def start():
+    """seconds for a new process to import the package and solve wine"""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        run = partial(subprocess.run, [sys.executable, "-c", _WINE], env=environment, check=True)
+        first, later = timed(run)[1], timed(run, 5)[1]
+    print(f"With no compiled kernels: {first:.1f}. Afterwards: {later:.2f}.")
+
+
+if __name__ == "__main__":
+    run_sections(suite, start)

@@ -1,0 +1,1 @@
+"""Linear models with second-order and semidefinite cones, and valid bounds on them."""

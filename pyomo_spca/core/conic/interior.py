@@ -1,0 +1,135 @@
+"""Solve a continuous model with cones on Clarabel, and certify what it returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import clarabel
+import numpy as np
+import scipy.sparse as sp
+
+from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.conic.cones import Cones
+from pyomo_spca.core.conic.duality import implied_box, lagrangian_bound, solve_linear, with_rows
+from pyomo_spca.core.linear_model import LinearModel
+from pyomo_spca.core.memory import require_memory
+from pyomo_spca.core.programs import ctrl_c_event
+from pyomo_spca.core.scaling import TYPICAL_SIZE
+
+#: The residual up to which a point counts as feasible, relative to the rows' size.
+_FEASIBILITY = 1e-6
+#: A semidefinite cone of n entries puts n² into the linear systems, at this many bytes each.
+_BYTES_PER_PAIR = 60
+
+
+@dataclass(frozen=True)
+class ConicSolution:
+    """The outcome of a maximisation."""
+
+    #: A point that meets the rows and cones to the solver's tolerance, if one was found.
+    point: Floats | None
+    #: It is -inf if the model is proven infeasible.
+    bound: float
+    #: The members of the cones whose rows prove the bound.
+    members: sp.csr_array
+    #: Whether the objective grows along a ray, so that the model is unbounded if feasible.
+    has_ray: bool = False
+    iterations: int = 0
+
+
+def solve_conic(
+    model: LinearModel, cones: Cones, clock: Clock, options: Mapping[str, Any] | None = None
+) -> ConicSolution:
+    """Solve with every column continuous. `options` are Clarabel's settings."""
+    no_members = sp.csr_array((0, len(cones.constant)))
+    lower, upper = implied_box(model)
+    if (lower > upper + _FEASIBILITY).any():
+        return ConicSolution(None, -math.inf, no_members)
+    lower = np.minimum(lower, upper)
+    boxed, is_free = replace(model, lower=lower, upper=upper), lower < upper
+    live, live_rows = cones.within(lower, upper)
+    pairs = sum((order * (order + 1) // 2) ** 2 for order in live.orders)
+    remedy = "The solver spca.relax_round has a semidefinite bound for large blocks."
+    require_memory(_BYTES_PER_PAIR * pairs, "the semidefinite cone", remedy)
+
+    point = np.where(is_free, 0.0, lower)
+    signs, limits, equalities = _one_sided_rows(model, is_free)
+    linear = signs @ sp.vstack([model.rows, sp.eye_array(len(point))], format="csr")
+    rows = sp.vstack([linear, -live.matrix], format="csc")
+    limits = np.append(limits, live.constant) - rows @ point
+    kinds = [clarabel.ZeroConeT(equalities), clarabel.NonnegativeConeT(signs.shape[0] - equalities)]
+    kinds += map(clarabel.SecondOrderConeT, live.lengths.tolist())
+    kinds += map(clarabel.PSDTriangleConeT, live.orders)
+    costs = -model.objective[is_free] / TYPICAL_SIZE
+    found = _run(costs, rows[:, is_free], limits, kinds, clock, options or {})
+
+    ending = str(found.status)
+    if "DualInfeasible" in ending:
+        return ConicSolution(None, math.inf, no_members, ending == "DualInfeasible")
+    duals, in_cones = TYPICAL_SIZE * np.nan_to_num(found.z), np.zeros(len(cones.constant))
+    in_cones[live_rows] = duals[signs.shape[0] :]
+    members = cones.generators(in_cones)
+    in_rows = (duals[: signs.shape[0]] @ signs)[: len(model.row_lower)]
+    if "PrimalInfeasible" in ending:
+        aimless = replace(boxed, objective=np.zeros(len(point)), offset=0.0)
+        is_proven = _bound(aimless, cones, members, in_rows, clock) < 0
+        return ConicSolution(None, -math.inf if is_proven else math.inf, members)
+    point[is_free] = found.x
+    return ConicSolution(
+        np.clip(point, model.lower, model.upper) if found.r_prim <= _FEASIBILITY else None,
+        _bound(boxed, cones, members, in_rows, clock),
+        members,
+        iterations=found.iterations,
+    )
+
+
+def _one_sided_rows(model: LinearModel, is_free: Any) -> tuple[sp.csr_array, Floats, int]:
+    """Return S and b, for S [A; I] x <= b, and how many leading rows are equalities.
+
+    Rows that hold no free column are left out: `implied_box` has checked them.
+    """
+    lower, upper = np.append(model.row_lower, model.lower), np.append(model.row_upper, model.upper)
+    sizes = np.append(np.sqrt(model.rows.power(2) @ is_free), is_free)
+    is_used, is_equality = sizes > 0, lower == upper
+    parts = [is_equality, ~is_equality & (upper < math.inf), ~is_equality & (lower > -math.inf)]
+    equal, above, below = (np.flatnonzero(part & is_used) for part in parts)
+    at = np.concatenate([equal, above, below])
+    weights = np.repeat([1.0, -1.0], [len(at) - len(below), len(below)]) / sizes[at]
+    signs = sp.csr_array((weights, at, np.arange(len(at) + 1)), (len(at), len(lower)))
+    return signs, weights * np.where(weights > 0, upper[at], lower[at]), len(equal)
+
+
+def _run(
+    costs: Floats, rows: Any, limits: Floats, kinds: list[Any], clock: Clock, options: Any
+) -> Any:
+    settings = clarabel.DefaultSettings()
+    defaults = {"verbose": False, "max_threads": 1, "chordal_decomposition_enable": False}
+    for name, setting in {**defaults, **options}.items():
+        if not hasattr(settings, name):
+            raise ValueError(f"Clarabel has no setting named {name!r}")
+        setattr(settings, name, setting)
+    # Clarabel needs a column, even if all of ours are fixed.
+    width = max(len(costs), 1)
+    rows.resize((len(limits), width))
+    costs = np.append(costs, np.zeros(width - len(costs)))
+    no_squares = sp.csc_matrix((width, width))
+    solver = clarabel.DefaultSolver(no_squares, costs, sp.csc_matrix(rows), limits, kinds, settings)
+    with ctrl_c_event() as ctrl_c:
+        solver.set_termination_callback(lambda _: ctrl_c.is_set() or clock.expired)
+        found = solver.solve()
+    clock.interrupted |= ctrl_c.is_set()
+    return found
+
+
+def _bound(
+    model: LinearModel, cones: Cones, members: sp.csr_array, in_rows: Floats, clock: Clock
+) -> float:
+    total = sp.csr_array(members.sum(axis=0)[None])
+    model = with_rows(model, *cones.linear_rows(total))
+    bound = lagrangian_bound(model, np.append(in_rows, 1.0))
+    # A column without bounds needs a price of exactly zero, which takes the simplex method.
+    return bound if bound < math.inf else solve_linear(model, clock).value
