@@ -4,7 +4,7 @@ import numpy as np
 import pyomo.environ as pyo
 from suite import load_input, load_sigma
 
-from pyomo_spca import SparsePCABlock
+from pyomo_spca import SparsePCABlock, sparse_pca
 
 #: The variance that the model "target" must reach in the reference suite, by instance and k.
 TARGETS = {
@@ -124,19 +124,22 @@ MODELS = {
 
 
 def build(model, instance, k):
-    """Return a model of the reference suite."""
+    """Return one of the nine models. A target not listed is 80% of the greatest variance."""
     if model == "robust":
         return robust(load_input(instance)["data"][:, :150], k)
-    extra = [TARGETS[instance, k]] if model == "target" else []
-    return MODELS[model](load_sigma(instance), k, *extra)
+    sigma = load_sigma(instance)
+    if model == "target":
+        variance = TARGETS.get((instance, k)) or 0.8 * sparse_pca(sigma=sigma, k=k).variance
+        return target(sigma, k, variance)
+    return MODELS[model](sigma, k)
 
 
 def knapsacks(sigma, k):
-    """Profits under five tight budgets, where the variance only breaks ties."""
+    """Profits under three tight budgets, where the variance only breaks ties."""
     m, rng = one_block(sigma, k), np.random.default_rng(0)
-    weights = rng.integers(10, 100, (5, len(sigma)))
+    weights = rng.integers(10, 100, (3, len(sigma)))
     profits = weights.mean(axis=0) + rng.integers(0, 30, len(sigma))
-    m.limit = pyo.Constraint(range(5), rule=lambda m, r: _dot(weights[r], m.pc) <= 40 * k)
+    m.limit = pyo.Constraint(range(3), rule=lambda m, r: _dot(weights[r], m.pc) <= 40 * k)
     return maximise(m, _dot(profits, m.pc) + 0.01 * m.pc.variance)
 
 
@@ -151,9 +154,29 @@ def covering(sigma, k):
     return m
 
 
+def facilities(sigma, k):
+    """Each selected feature is assigned to one of four facilities, at a price."""
+    m, facility = one_block(sigma, k), range(4)
+    m.assign = pyo.Var(m.pc.features, facility, within=pyo.Binary)
+    m.once = pyo.Constraint(
+        m.pc.features, rule=lambda m, i: sum(m.assign[i, f] for f in facility) == m.pc.selected[i]
+    )
+    m.takes = pyo.Constraint(
+        facility, rule=lambda m, f: sum(m.assign[i, f] for i in m.pc.features) <= k // 3
+    )
+    fees = pyo.quicksum(0.01 * cost(i) * (1 + (i + f) % 4) * m.assign[i, f] for i, f in m.assign)
+    return maximise(m, m.pc.variance - fees)
+
+
+def least_variance(sigma, k):
+    """The least variance."""
+    m = one_block(sigma, k)
+    return maximise(m, -m.pc.variance)
+
+
 def _dot(weights, block):
     return pyo.quicksum(float(w) * block.selected[i] for i, w in enumerate(weights) if w)
 
 
-#: Models whose difficulty lies in the host, so that eigenvalue bounds are of no use.
-HOST_BOUND_MODELS = {"knapsacks": knapsacks, "covering": covering}
+#: Models whose difficulty lies in the host, or on the lower side of the variance.
+OTHER_MODELS = {m.__name__: m for m in (knapsacks, covering, facilities, least_variance)}

@@ -22,8 +22,6 @@ from pyomo_spca.core.matrix import DenseMatrix
 MARGIN = 1e-4
 #: A solver may drop a coefficient as small as this, which would make a cut too tight.
 _NEGLIGIBLE = 1e-7
-#: Beyond this size, the spectrum of a dense matrix costs more than its cuts are worth.
-_MAX_SPECTRUM_SIZE = 1500
 _MAX_ADDED_FEATURES = 48
 
 
@@ -54,8 +52,6 @@ class VarianceSide:
     def spectrum(self) -> tuple[float, float]:
         """A lower bound on λmin(A) and an upper bound on λmax(A). They may be infinite."""
         matrix = self.block.matrix
-        if isinstance(matrix, DenseMatrix) and matrix.size > _MAX_SPECTRUM_SIZE:
-            return -math.inf, math.inf
         least, most = sorted(self.sign * end / self.block.unit for end in matrix.spectrum_bounds)
         return least, most
 

@@ -16,6 +16,8 @@ from pyomo_spca.core.memory import require_memory
 _ENTRIES_PER_STRIP = 2**17
 #: Lower strips would leave a matrix product waiting on memory.
 _MIN_STRIP_HEIGHT = 128
+#: Beyond this size, the spectrum of a dense matrix costs more than its bounds are worth.
+_MAX_SPECTRUM_SIZE = 1500
 
 
 class Matrix(ABC):
@@ -92,7 +94,7 @@ class Matrix(ABC):
     @property
     @abstractmethod
     def spectrum_bounds(self) -> tuple[float, float]:
-        """A lower bound on λmin(Σ) and an upper bound on λmax(Σ)."""
+        """A lower bound on λmin(Σ) and an upper bound on λmax(Σ). They may be infinite."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Matrix:
         return self
@@ -128,6 +130,8 @@ class DenseMatrix(Matrix):
 
     @cached_property
     def spectrum_bounds(self) -> tuple[float, float]:
+        if self.size > _MAX_SPECTRUM_SIZE:
+            return -np.inf, np.inf
         eigenvalues = np.linalg.eigvalsh(self.entries)
         rounding = 8 * self.size * np.finfo(float).eps * np.abs(eigenvalues).max()
         return float(eigenvalues[0] - rounding), float(eigenvalues[-1] + rounding)

@@ -72,7 +72,8 @@ class PlainSearch:
     def solve(self, clock: Clock, starts: Iterable[Ints] = (), rounds: float = math.inf) -> None:
         """Work until finished, out of time or interrupted, or until `self.rounds` is `rounds`.
 
-        The first round takes a moment, and the others about a second each.
+        `starts` are supports to improve on. The first round takes a moment, and the others
+        about a second each.
         """
         with self._timed_by(clock):
             self._begin()
@@ -199,6 +200,9 @@ class PlainSearch:
         if self.rounds == 0:
             self._prove(_FIRST_ATTEMPT)
         elif self.rounds == 1:
+            if self.problem.sign < 0:
+                # The least variance of a singular matrix is often its λmin, with many ties.
+                self.tighten(-self.problem.matrix.spectrum_bounds[0], "spectrum")
             self._explore_starts(_SECOND_ATTEMPT / 10)
             self._prove(_SECOND_ATTEMPT)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from pyomo_spca.core.anytime import proof_share
 from pyomo_spca.core.arrays import Ints
@@ -17,8 +18,12 @@ from pyomo_spca.core.search.forest import Workers
 
 #: The master's time for each second of the search's, while the search does well and badly.
 _MASTER_SHARES = {True: 0.08, False: 20.0}
-#: A master that is stopped starts its tree afresh, so it gets no shorter turn than this.
-_SHORTEST_MASTER_TURN = 0.5
+#: A master that is stopped starts its tree afresh. So each turn is at least this many times
+#: as long as those before it together.
+_TURN_GROWTH = {True: 1.0, False: 16.0}
+_FIRST_TURN = 0.3
+#: The part of the gap that the variances must be able to explain, for the search to suit it.
+_VARIANCE_SHARE = 0.25
 
 
 class Schedule:
@@ -62,11 +67,35 @@ class Schedule:
         while not (progress.finished or search.is_exhausted):
             seconds = self._timed(search.run_round)
             self._limit_variances(0.4 * (1 - proof_share(progress.clock)) * seconds)
-            turn = _MASTER_SHARES[search.is_productive] * progress.seconds[SOURCE] - spent
-            if turn >= max(_SHORTEST_MASTER_TURN, spent) and not progress.finished:
+            if progress.finished:
+                return
+            suits = search.is_productive and self._variances_matter()
+            turn = _MASTER_SHARES[suits] * progress.seconds[SOURCE] - spent
+            if turn >= max(_FIRST_TURN, _TURN_GROWTH[suits] * spent):
                 start = time.perf_counter()
-                run_master(turn)
+                run_master(turn if spent else _FIRST_TURN)
                 spent += time.perf_counter() - start
+
+    def _variances_matter(self) -> bool:
+        """Say whether the gap is about eigenvalues, and not about the host's own integers."""
+        if self._progress.point is None:
+            return True
+        best, worst = self._linear_bounds
+        return best - worst >= _VARIANCE_SHARE * (best - self._progress.value)
+
+    @cached_property
+    def _linear_bounds(self) -> tuple[float, float]:
+        """The LP relaxation's value, and the same with variances that any support can reach."""
+        progress, host = self._progress, self._host
+        best = host.relax(progress.lower, progress.upper).value
+        lower, upper = progress.lower.copy(), progress.upper.copy()
+        for reach in host.reaches:
+            column, diagonal = reach.block.variance, reach.block.matrix.diagonal / reach.block.unit
+            if 1 in reach.sides:
+                upper[column] = min(upper[column], diagonal.min())
+            if -1 in reach.sides:
+                lower[column] = max(lower[column], diagonal.max())
+        return best, host.relax(lower, upper).value
 
     def _limit_variances(self, seconds: float) -> None:
         """Go on without the host's rows. At a large k, that may give the only useful bound."""

@@ -23,6 +23,7 @@ from pyomo_spca.core.side_matrix import side_matrices
 
 SOURCE = "search"
 _WORK_PER_WITNESS = 400_000
+_WORK_PER_ENTRY = 10
 _MAX_SURROGATES = 200
 _WORK_PER_PROBE = 30_000_000
 _FIRST_ROUND, _LONGEST_ROUND = WORK_PER_SECOND // 32, WORK_PER_SECOND // 2
@@ -56,6 +57,8 @@ class EmbeddedSearch:
         self._witness_bound = -math.inf
         #: The witnesses that taught nothing, and only cost time.
         self._futile_witnesses = 0
+        #: On wide data, one node at a low level costs more than many probes.
+        self._work_per_root = _WORK_PER_ENTRY * sum(len(side.selected) ** 2 for side in sides)
         self._round_work, self._probe_share = _FIRST_ROUND, _PROBE_SHARES[1]
 
     @property
@@ -83,7 +86,7 @@ class EmbeddedSearch:
         """Give the heuristic, the proof and, in a long solve, the ladder a turn each."""
         progress, work = self._progress, self._round_work
         value = progress.value
-        self._probe(self._probe_share * work)
+        self._probe(self._probe_share * max(work, self._work_per_root))
         ladder_work = 0.0
         if work == _LONGEST_ROUND and progress.point is not None:
             ladder_work = (1 - proof_share(progress.clock)) * work

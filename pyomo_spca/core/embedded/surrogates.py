@@ -1,9 +1,9 @@
-"""Rows that show the search what the host's continuous variables cost.
+"""Rows that show the search what the host's other variables cost.
 
 Propagation reads one row at a time, so it cannot see, say, that selecting a feature sends
 flow through a network at a price. A nonnegative combination of rows is a valid row, and the
 duals of the linear program at a selection give the combination that is tight there. This is
-a Benders cut.
+a Benders cut. Integer variables count as continuous, which keeps it valid.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ _PERTURBATIONS = ((0.01, 0.01), (0.01, 0.001), (0.0, 0.0))
 
 
 class Surrogates:
-    """Combines the objective and the rows that hold a continuous variable of the host."""
+    """Combines the objective and the rows that hold a variable of the host."""
 
     def __init__(self, rows: HostRows) -> None:
         self._rows = rows
-        self._is_hidden = ~(rows.is_integer | rows.is_variance)
+        self._is_hidden = ~(rows.is_selection | rows.is_variance)
         self._is_hidden[-1] = False
         linked = np.diff(rows.matrix[:, self._is_hidden].indptr) > 0
         self._is_needed = bool(linked[1:].any())
@@ -57,7 +57,7 @@ class Surrogates:
                 yield row
 
     def _combine(self, weights: Floats) -> tuple[Floats, float] | None:
-        """Return the weighted sum of the rows, with the continuous variables at their easiest."""
+        """Return the weighted sum of the rows, with the host's variables at their easiest."""
         coefficients, sizes = weights @ self._matrix, weights @ abs(self._matrix)
         coefficients[self._is_hidden & (np.abs(coefficients) <= 1e-13 * sizes)] = 0
         folded = self._is_hidden & (coefficients != 0)

@@ -17,6 +17,8 @@ conclusions stand on that sweep's weights alone.
 
 import math
 
+import numpy as np
+
 from pyomo_spca.core.arrays import Floats
 from pyomo_spca.core.compiled import subroutine
 from pyomo_spca.core.search.layout import (
@@ -29,6 +31,7 @@ from pyomo_spca.core.search.layout import (
     KNAPSACKS,
     NEEDS_ROWS,
     OPEN,
+    PADDING,
     PAUSED,
     PICK,
     REACHED,
@@ -135,8 +138,16 @@ def _schur_row(
     width = scratch.state[CANDIDATES] + scratch.state[FIXED]
     offset = store.start[feature[i]] - first
     for j in range(size):
-        row[j] = store.entries[offset + feature[j]]
-    for step in range(rank):
+        # An unsigned index spares the test for a negative one.
+        row[j] = store.entries[np.uint64(offset + feature[j])]
+    # Four rows of W to a pass, as loading and storing `row` would take most of the time.
+    for four in range(rank // 4):
+        a = eliminated[4 * four * width :]
+        b, c, d = a[width:], a[2 * width :], a[3 * width :]
+        a_i, b_i, c_i, d_i = a[i], b[i], c[i], d[i]
+        for j in range(size):
+            row[j] += a_i * a[j] + b_i * b[j] + c_i * c[j] + d_i * d[j]
+    for step in range(rank - rank % 4, rank):
         other = eliminated[step * width :]
         factor = other[i]
         for j in range(size):
@@ -207,6 +218,10 @@ def exact_sums(
     terms, size = scratch.terms, state[CANDIDATES]
     state[WANTED] = 0
     threshold_per_weight = 0.8 / m
+    # Zeros change no sum, and let vectorised loops end without a remainder.
+    padded = (size + PADDING - 1) // PADDING * PADDING
+    for j in range(size, padded):
+        terms[j] = 0.0
     for i in range(size):
         if flags[i] & (_EXACT | _SUMMED) != _EXACT:
             continue
@@ -235,7 +250,7 @@ def exact_sums(
         if state[GROUPED] or state[KNAPSACKS]:
             total, threshold = limited_sum(i, m, guess, weight[i], scratch, limits)
         else:
-            total, threshold = top_sum(terms, size, m, guess, weight[i], 0.03)
+            total, threshold = top_sum(terms, padded, m, guess, weight[i], 0.03)
         state[WORK] += size + 60
         scratch.row_sum[i] = total if total > _SMALLEST_WEIGHT else _SMALLEST_WEIGHT
         scratch.threshold[i] = threshold_per_weight = threshold / weight[i]
@@ -290,13 +305,16 @@ def conclude_sweep(m: int, upper: Floats, weights: Floats, sides: Sides, scratch
             largest, state[PICK] = terms[j], j
 
     # Weights outside the picks get headroom, so that their rows pass and they can be dropped.
+    # That loosens the bound, so there is more of it only where there are many to drop.
     _, marginal = top_sum(terms, size, m + 1, 0.7 * largest, 0.0, 0.01)
-    headroom = growth * growth if growth > 1.0 else 1.0
+    headroom = growth if growth > 1.0 else 1.0
+    lift = 0.1 * left / (left + 3 * m)
     for j in range(size):
         if flags[j] != _DROPPED:
             value = terms[j]
             if value < marginal:
-                value = value * headroom if value * headroom < marginal else marginal
+                value = value * headroom + lift * (marginal - value)
+                value = value if value < marginal else marginal
             value = value / largest if value < largest else 1.0
             weight[j] = row_sum[j] = value = value if value > _SMALLEST_WEIGHT else _SMALLEST_WEIGHT
             weights[scratch.feature[j]] = value if flags[j] & _IMPORTANT else -value
@@ -304,7 +322,8 @@ def conclude_sweep(m: int, upper: Floats, weights: Floats, sides: Sides, scratch
     state[WORK] += 8 * size + 200
     if 3 * left < 2 * size:
         return REDUCED
-    hopeful = growth < 1.0 or dropped > 0 or promoted > 0 or (sweep == 0 and growth < 1 + 1 / m)
+    is_unsettled = sweep == 0 and (promoted > 0 or growth < 1 + 1 / m)
+    hopeful = growth < 1.0 or 10 * dropped > size or is_unsettled
     if hopeful and sweep + 1 < _MAX_SWEEPS:
         state[SWEEP] = sweep + 1
     return OPEN

@@ -17,6 +17,8 @@ WITNESS = 6  # A whole selection that no bound or row excludes.
 
 #: How many of the host's rows, besides groups, one node takes into its bound.
 MAX_KNAPSACKS = 24
+#: The entries that one turn of a vectorised loop takes.
+PADDING = 16
 
 
 class Rows(NamedTuple):
@@ -123,7 +125,7 @@ class Limits(NamedTuple):
 def new_scratch(features: int, eliminations: int) -> Scratch:
     """Allocate for sides of at most this many features. Untouched pages cost nothing."""
     feature, flags, cache_start = np.empty((3, features), np.int64)
-    scale, pull, weight, row_sum, threshold, terms = np.empty((6, features))
+    scale, pull, weight, row_sum, threshold, terms = np.empty((6, features + PADDING))
     state = np.zeros(GROUPED + 1, np.int64)
     state[SIDE] = state[SWEEP] = -1
     cache = np.empty(min(features * features, 2**22) + features)
