@@ -90,7 +90,7 @@ def test_a_stock_solver_fails_loudly(name, formulation, require_solver):
     if formulation:
         transformed(m, formulation)
     solver = pyo.SolverFactory(require_solver(name))
-    with pytest.raises(Exception, match="(?i)guard|semidefinite|needs_the|degree|nonlinear"):
+    with pytest.raises(Exception, match="(?i)guard|definite|needs|degree|linear|unrecognized"):
         solver.solve(m)
 
 
@@ -123,7 +123,7 @@ def test_a_block_in_a_disjunct_is_refused(gdp, step):
             transformed(m, gdp)
         return solve(m) if step == "spca.oa" else transformed(m, step)
 
-    with pytest.raises(Exception, match="inside the disjunct|guard|bounded"):
+    with pytest.raises(Exception, match="inside the disjunct|needs_the|bounded"):
         run()
 
 

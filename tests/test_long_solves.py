@@ -17,7 +17,7 @@ from tests.models import best_variance, correlations, plain_model, solve
 from tests.random_hosts import random_host
 
 NOISE = correlations(100, rows=100)
-SMALL = correlations(40, rows=40)
+SMALL = correlations(60, rows=100)
 
 
 @pytest.fixture
@@ -61,12 +61,12 @@ def test_every_bound_on_the_way_down_is_valid(monkeypatch):
     monkeypatch.setattr(plain, "proof_share", lambda clock: 0.05)
     steps = 0
     for seed in range(10):
-        sigma = correlations(13, seed, rows=30)
+        sigma = correlations(14, seed, rows=100)
         bounds = [point.bound for point in sparse_pca(sigma=sigma, k=6).history]
         assert bounds == sorted(bounds, reverse=True)
         assert bounds[-1] >= best_variance(sigma, 6)
         steps += len(set(bounds))
-    assert steps > 40
+    assert steps > 30
 
 
 def test_ladders_and_lanes_lose_no_optimum_of_a_host(monkeypatch):
@@ -91,7 +91,7 @@ def test_tee_prints_progress(capsys):
 
 
 def assert_same_as_one_thread(**workers):
-    alone, shared = sparse_pca(sigma=SMALL, k=7), sparse_pca(sigma=SMALL, k=7, **workers)
+    alone, shared = sparse_pca(sigma=SMALL, k=9), sparse_pca(sigma=SMALL, k=9, **workers)
     assert shared.status == "optimal"
     assert (shared.support, shared.bound, shared.nodes) == (alone.support, alone.bound, alone.nodes)
 

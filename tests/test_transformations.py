@@ -58,10 +58,10 @@ def check_misdo(seed):
     assert results.extra_info.rank_one
     ends = results.problem.lower_bound / host.weight, results.problem.upper_bound / host.weight
     assert max(ends) >= host.optimum - 1e-7
-    assert min(ends) == pytest.approx(host.optimum, rel=1e-4, abs=1e-4)
-    for block, pc in zip(host.blocks, m.pc.values(), strict=True):
-        x, unit = loadings(pc), host.columns[block.variance].unit
-        assert x @ block.sigma @ x == pytest.approx(pc.variance.value / unit, abs=1e-9)
+    assert max(ends) - min(ends) <= 1e-4 * max(abs(min(ends)), 1)
+    host.check_point(m)
+    for pc in m.pc.values():
+        x = loadings(pc)
         assert pc.lifted[0, 1].value == pytest.approx(x[0] * x[1])
 
 

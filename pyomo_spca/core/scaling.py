@@ -75,6 +75,13 @@ def scale_model(
     return scaled, Units(columns, row_units, objective_unit, float(smallest / objective_unit))
 
 
+def typical_sizes(lower: Floats, upper: Floats) -> Floats:
+    """Return about how large the columns of a scaled model are, judging by their bounds."""
+    ends = np.abs([lower, upper])
+    sizes: Floats = np.where(np.isfinite(ends), ends, 0).max(axis=0).clip(1, TYPICAL_SIZE)
+    return sizes
+
+
 def _shrink_big_m(model: LinearModel) -> LinearModel:
     """Return a model with the same integer points, and no needlessly large M in any row.
 

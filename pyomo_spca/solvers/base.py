@@ -95,7 +95,11 @@ class SPCASolver(SolverBase):
         # The pyomo command, and `solver.options`, have no other way to reach our own options.
         ours = {name: native.pop(name) for name in list(native) if name in self.config}
         config = self.config(value={**ours, **options}, preserve_implicit=True)
-        config.solver_options = native
+        # Assigning to the mapping would put back the constructor's entries.
+        for name in list(config.solver_options):
+            del config.solver_options[name]
+        for name, setting in native.items():
+            config.solver_options[name] = setting
         return config
 
     def _results(self, model: Any, config: Any) -> Results:

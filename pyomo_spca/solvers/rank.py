@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.scaling import typical_sizes
 from pyomo_spca.core.support import Component, component_with_variance, leading_eigenpair
 from pyomo_spca.solvers.base import Outcome
 from pyomo_spca.solvers.reading import Reading
@@ -62,7 +63,8 @@ def _make_rank_one(reading: Reading, block: Any, entries: Any, point: Floats) ->
 
 
 def _is_as_good(reading: Reading, changed: Floats, point: Floats) -> bool:
-    model, sizes = reading.model, _ACCURACY * np.maximum(np.abs(point), 1)
+    model = reading.model
+    sizes = _ACCURACY * np.maximum(np.abs(point), typical_sizes(model.lower, model.upper))
     activity, slack = model.rows @ changed, abs(model.rows) @ sizes
     return bool(
         (np.maximum(model.row_lower - activity, activity - model.row_upper) <= slack).all()

@@ -248,7 +248,8 @@ class _Reader:
         added = {id(v) for block in transformed for v in block.component_data_objects(pyo.Var)}
         unitless = np.array([id(variable) in added for variable in self._variables], bool)
         unitless[list(variances)] = False
-        scaled, units = scale_model(_with_finite_variances(unscaled), variances, unitless)
+        bounded = _with_finite_variances(unscaled, self.columns(b.variance for b in transformed))
+        scaled, units = scale_model(bounded, variances, unitless)
         return Reading(
             scaled,
             units,
@@ -307,8 +308,15 @@ class _Reader:
         return lower, upper, is_integer
 
 
-def _with_finite_variances(model: LinearModel) -> LinearModel:
+def _with_finite_variances(model: LinearModel, transformed: list[int]) -> LinearModel:
     lower, upper = model.lower.copy(), model.upper.copy()
+    if transformed:
+        from pyomo_spca.core.conic.duality import implied_box
+
+        # The user may have changed the formulation, so only its rows can be relied on.
+        limits = 2 * np.abs(implied_box(model))[:, transformed].max(axis=0)
+        lower[transformed] = np.maximum(lower[transformed], -limits)
+        upper[transformed] = np.minimum(upper[transformed], limits)
     for block in model.blocks:
         # No k x k submatrix has an eigenvalue beyond k times its largest entry.
         limit = block.k * block.matrix.magnitude * (1 + 1e-12)

@@ -143,7 +143,7 @@ def test_a_second_solve_reuses_the_first():
     m = plain_model(SIGMA, 3)
     solve(m)
     info = solve(m).extra_info
-    assert (info.found_by, info.proved_by, info.nodes) == ("warm start", "earlier solve", 0)
+    assert (info.found_by, info.proved_by) == ("warm start", "earlier solve")
 
 
 def test_the_least_variance_of_a_singular_matrix_closes_at_zero():

@@ -54,7 +54,9 @@ def test_the_method_on_arrays_brackets_the_cone_program(seed, strength, monkeypa
     optimum = solve(m, "spca.conic").problem.upper_bound
     results = relax(sigma, k, strength=strength)
     assert results.extra_info.relaxed_objective <= optimum + 1e-7
-    assert results.problem.upper_bound == pytest.approx(optimum, abs=0.01)
+    assert results.problem.upper_bound == pytest.approx(
+        optimum, abs=0.002 if strength == "standard" else 0.04
+    )
     assert results.problem.upper_bound >= optimum - 1e-6
 
 

@@ -32,7 +32,7 @@ def implied_box(model: LinearModel) -> tuple[Floats, Floats]:
         np.minimum.at(upper, column[weight > 0], reach[weight > 0])
         np.maximum.at(lower, column[weight < 0], reach[weight < 0])
         # Bounds that meet up to rounding fix their column, and must not cross.
-        meet = np.abs(upper - lower) <= 1e-12 * np.maximum(1, np.minimum(abs(lower), abs(upper)))
+        meet = np.isclose(lower, upper, rtol=1e-12, atol=1e-12)
         lower[meet] = upper[meet] = np.clip(lower, model.lower, model.upper)[meet]
     return lower, upper
 

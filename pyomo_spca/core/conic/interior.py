@@ -18,12 +18,19 @@ from pyomo_spca.core.conic.duality import implied_box, lagrangian_bound, solve_l
 from pyomo_spca.core.linear_model import LinearModel
 from pyomo_spca.core.memory import require_memory
 from pyomo_spca.core.programs import ctrl_c_event
-from pyomo_spca.core.scaling import TYPICAL_SIZE
+from pyomo_spca.core.scaling import TYPICAL_SIZE, typical_sizes
 
 #: The residual up to which a point counts as feasible, relative to the rows' size.
 _FEASIBILITY = 1e-6
 #: A semidefinite cone of n entries puts n² into the linear systems, at this many bytes each.
 _BYTES_PER_PAIR = 60
+#: A program with no interior, as at k = 1, can defeat the default settings.
+_ATTEMPTS: tuple[dict[str, Any], ...] = (
+    {},
+    {"equilibrate_enable": False, "max_step_fraction": 0.9},
+    {"static_regularization_constant": 1e-7, "max_step_fraction": 0.8},
+)
+_FINAL = ("Solved", "PrimalInfeasible", "CallbackTerminated", "MaxIterations", "MaxTime")
 
 
 @dataclass(frozen=True)
@@ -57,19 +64,27 @@ def solve_conic(
     require_memory(_BYTES_PER_PAIR * pairs, "the semidefinite cone", remedy)
 
     point = np.where(is_free, 0.0, lower)
-    signs, limits, equalities = _one_sided_rows(model, is_free)
+    # Our units suit absolute tolerances. Clarabel wants every column near 1, or it sees rays.
+    sizes = typical_sizes(lower, upper) * is_free
+    signs, limits, equalities = _one_sided_rows(model, sizes)
     linear = signs @ sp.vstack([model.rows, sp.eye_array(len(point))], format="csr")
     rows = sp.vstack([linear, -live.matrix], format="csc")
     limits = np.append(limits, live.constant) - rows @ point
     kinds = [clarabel.ZeroConeT(equalities), clarabel.NonnegativeConeT(signs.shape[0] - equalities)]
     kinds += map(clarabel.SecondOrderConeT, live.lengths.tolist())
     kinds += map(clarabel.PSDTriangleConeT, live.orders)
-    costs = -model.objective[is_free] / TYPICAL_SIZE
-    found = _run(costs, rows[:, is_free], limits, kinds, clock, options or {})
+    columns = sp.diags_array(sizes, format="csc")[:, is_free]
+    costs = -model.objective @ columns / TYPICAL_SIZE
+    for settings in _ATTEMPTS:
+        found = _run(costs, rows @ columns, limits, kinds, clock, {**settings, **(options or {})})
+        is_accurate = max(found.r_prim, found.r_dual) <= _FEASIBILITY
+        if str(found.status) in _FINAL or (is_accurate and str(found.status) == "AlmostSolved"):
+            break
 
     ending = str(found.status)
     if "DualInfeasible" in ending:
-        return ConicSolution(None, math.inf, no_members, ending == "DualInfeasible")
+        bound = _linear_bound(boxed, cones, clock)
+        return ConicSolution(None, bound, no_members, bound == math.inf and not clock.expired)
     duals, in_cones = TYPICAL_SIZE * np.nan_to_num(found.z), np.zeros(len(cones.constant))
     in_cones[live_rows] = duals[signs.shape[0] :]
     members = cones.generators(in_cones)
@@ -78,7 +93,7 @@ def solve_conic(
         aimless = replace(boxed, objective=np.zeros(len(point)), offset=0.0)
         is_proven = _bound(aimless, cones, members, in_rows, clock) < 0
         return ConicSolution(None, -math.inf if is_proven else math.inf, members)
-    point[is_free] = found.x
+    point[is_free] = sizes[is_free] * found.x[: is_free.sum()]
     return ConicSolution(
         np.clip(point, model.lower, model.upper) if found.r_prim <= _FEASIBILITY else None,
         _bound(boxed, cones, members, in_rows, clock),
@@ -87,13 +102,13 @@ def solve_conic(
     )
 
 
-def _one_sided_rows(model: LinearModel, is_free: Any) -> tuple[sp.csr_array, Floats, int]:
+def _one_sided_rows(model: LinearModel, column_sizes: Floats) -> tuple[sp.csr_array, Floats, int]:
     """Return S and b, for S [A; I] x <= b, and how many leading rows are equalities.
 
-    Rows that hold no free column are left out: `implied_box` has checked them.
+    Fixed columns have the size 0. Rows of those alone are left out: `implied_box` checks them.
     """
     lower, upper = np.append(model.row_lower, model.lower), np.append(model.row_upper, model.upper)
-    sizes = np.append(np.sqrt(model.rows.power(2) @ is_free), is_free)
+    sizes = np.append(np.sqrt(model.rows.power(2) @ column_sizes**2), column_sizes)
     is_used, is_equality = sizes > 0, lower == upper
     parts = [is_equality, ~is_equality & (upper < math.inf), ~is_equality & (lower > -math.inf)]
     equal, above, below = (np.flatnonzero(part & is_used) for part in parts)
@@ -132,4 +147,8 @@ def _bound(
     model = with_rows(model, *cones.linear_rows(total))
     bound = lagrangian_bound(model, np.append(in_rows, 1.0))
     # A column without bounds needs a price of exactly zero, which takes the simplex method.
-    return bound if bound < math.inf else solve_linear(model, clock).value
+    return bound if bound < math.inf else _linear_bound(model, cones, clock)
+
+
+def _linear_bound(model: LinearModel, cones: Cones, clock: Clock) -> float:
+    return solve_linear(with_rows(model, *cones.linear_rows(cones.first_members())), clock).value
