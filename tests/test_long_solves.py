@@ -32,6 +32,9 @@ def test_a_time_limit_returns_a_support_and_a_valid_bound(seconds):
     assert result.status == "time_limit"
     assert result.loadings @ NOISE @ result.loadings == pytest.approx(result.variance)
     assert result.bound > sparse_pca(sigma=NOISE, k=25, rel_gap=0.2).variance
+    for solver in ("spca.oa", "spca.relax_round"):
+        m = plain_model(NOISE, 25)
+        assert solve(m, solver, time_limit=seconds).problem.upper_bound > m.goal() > 1
     path = sparse_pca_path(sigma=NOISE, k_max=25, time_limit=seconds)
     assert path[-1].status == "time_limit"
     assert (np.diff([[r.variance, r.bound] for r in path], axis=0) >= -1e-12).all()

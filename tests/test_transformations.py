@@ -92,7 +92,9 @@ def test_a_deactivated_row_is_left_out():
 
 
 @pytest.mark.parametrize("strength", ["basic", "standard", "strong"])
-@pytest.mark.parametrize("name", ["ipopt", "gurobi_direct", "cplex_direct", "xpress_direct"])
+@pytest.mark.parametrize(
+    "name", ["ipopt", *(f"{v}_direct" for v in ("gurobi", "cplex", "xpress", "scip"))]
+)
 def test_stock_solvers_take_the_cones(name, strength, require_solver):
     sigma = SIGMA[:5, :5]
     m = transformed(plain_model(sigma, 2), "spca.socp", strength=strength)

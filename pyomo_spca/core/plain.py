@@ -203,18 +203,24 @@ class PlainSearch:
             if self.problem.sign < 0:
                 # The least variance of a singular matrix is often its λmin, with many ties.
                 self.tighten(-self.problem.matrix.spectrum_bounds[0], "spectrum")
-            self._explore_starts(_SECOND_ATTEMPT / 10)
-            self._prove(_SECOND_ATTEMPT)
+            work = self._within_limit(_SECOND_ATTEMPT)
+            self._explore_starts(work / 10)
+            self._prove(work)
         else:
             self._share_a_round()
 
+    def _within_limit(self, work: float) -> float:
+        """Shorten a round, so that a short time limit leaves every method a turn."""
+        return min(work, max(0.2 * self._clock.time_limit * WORK_PER_SECOND, _FIRST_ATTEMPT))
+
     def _share_a_round(self) -> None:
         """Alternate the proof with the methods that keep the bound falling meanwhile."""
-        rest = (1 - proof_share(self._clock)) * _ROUND
+        work = self._within_limit(_ROUND)
+        rest = (1 - proof_share(self._clock)) * work
         relaxation_share = 0.8 if self.proved_by == "semidefinite" else 0.4
         spent = self._relaxation.run(relaxation_share * rest, self._clock)
         self._explore_starts(0.05 * rest)
-        self._prove(_ROUND - rest + self._ladder.run(max(rest - spent, 0.2 * rest)))
+        self._prove(work - rest + self._ladder.run(max(rest - spent, 0.2 * rest)))
 
     @cached_property
     def _ladder(self) -> Ladder[Forest]:

@@ -53,6 +53,11 @@ class Progress:
         return derive_status(self.value, self.bound, self.tolerance, self.clock)
 
     @property
+    def is_settled(self) -> bool:
+        """Whether the model is solved, or proven infeasible."""
+        return self.status in ("optimal", "infeasible")
+
+    @property
     def finished(self) -> bool:
         """Whether the model is settled, or the solve is out of time."""
         return self.status != "feasible"

@@ -16,6 +16,8 @@ from pyomo_spca.core.support import extreme_component
 if TYPE_CHECKING:
     from pyomo_spca.core.plain import PlainSearch
 
+SOURCE = "semidefinite"
+_SECONDS_TO_LEAD = 3.0
 _WORK_PER_CHECK = 25_000_000
 _MIN_ITERATIONS = 200
 _GAIN_PER_SECOND = 1e-3
@@ -45,7 +47,7 @@ class RelaxationRunner:
                 break
             relaxation.step()
             self._credit -= relaxation.work_per_step
-            search.tighten(relaxation.bound, "semidefinite")
+            search.tighten(relaxation.bound, SOURCE)
         if relaxation.iterations > iterations:
             scores = np.zeros(self._side.matrix.size)
             scores[self._features] = relaxation.scores
@@ -57,11 +59,12 @@ class RelaxationRunner:
         search, bounds = self._search, []
         while not (search.finished or clock.expired) and self.run(_WORK_PER_CHECK, clock):
             assert self._relaxation is not None
-            bounds.append(bound := self._relaxation.bound)
+            bounds.append(bound := search.bound)
             # The dearer the work so far, the more that doubling it must gain.
             seconds = len(bounds) * _WORK_PER_CHECK / WORK_PER_SECOND
             enough = 0.1 * (bound - search.value) + _GAIN_PER_SECOND * seconds * abs(search.value)
-            is_under_way = self._relaxation.iterations >= _MIN_ITERATIONS
+            has_had_time = search.proved_by == SOURCE or seconds >= _SECONDS_TO_LEAD
+            is_under_way = has_had_time and self._relaxation.iterations >= _MIN_ITERATIONS
             if is_under_way and bounds[len(bounds) // 2] - bound < enough:
                 return
 

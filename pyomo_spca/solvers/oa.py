@@ -61,7 +61,7 @@ class OuterApproximationSolver(SPCASolver):
         with session.running(f"spca.oa on {master.name}, cuts: {', '.join(config.cuts) or 'none'}"):
             if cones is None:
                 _offer_current_supports(reading, progress, host)
-            if "search" in config.cuts and cones is None and not progress.finished:
+            if "search" in config.cuts and cones is None and not progress.is_settled:
                 solve_with_search(progress, host, loop, config.threads or None)
             else:
                 loop.run()

@@ -53,7 +53,7 @@ class RelaxRoundSolver(SPCASolver):
         progress, host = session.progress, session.host
         relaxation = Relaxation(progress, host, config, solver, new_master)
         with session.running(f"spca.relax_round: {relaxation.name}"):
-            if not progress.finished:
+            if not progress.is_settled:
                 relaxation.run()
             if progress.point is None and not progress.finished:
                 find_any_point(progress, host, new_master())

@@ -39,7 +39,7 @@ class Schedule:
             UnconstrainedSearch(progress, host, reach, sign, workers, self._offer)
             for reach in host.reaches
             for sign in reach.sides
-            if not progress.finished
+            if not progress.is_settled
         ]
         self._unconstrained_credit = 0.0
 
@@ -115,7 +115,8 @@ class Schedule:
     def _timed(self, step: Callable[[], None]) -> float:
         start = time.perf_counter()
         try:
-            if not self._progress.finished:
+            # Even with no time left, a first step gives a support.
+            if not self._progress.is_settled:
                 step()
         finally:
             seconds = time.perf_counter() - start

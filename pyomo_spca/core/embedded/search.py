@@ -88,7 +88,8 @@ class EmbeddedSearch:
         value = progress.value
         self._probe(self._probe_share * max(work, self._work_per_root))
         ladder_work = 0.0
-        if work == _LONGEST_ROUND and progress.point is not None:
+        is_long = work == _LONGEST_ROUND or progress.clock.elapsed > 0.2 * progress.clock.time_limit
+        if is_long and progress.point is not None:
             ladder_work = (1 - proof_share(progress.clock)) * work
             ladder_work -= self._ladder.run(ladder_work)
         self.refute(self._proof, -math.inf, work - ladder_work)

@@ -19,6 +19,10 @@ from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.memory import require_memory
 from pyomo_spca.core.support import Component
 
+_FEWEST = 200
+#: A floor below this fraction of the incumbent's typical entry hardly loosens the bound.
+_HARMLESS = 0.5
+
 
 @dataclass(frozen=True)
 class ActiveSet:
@@ -38,12 +42,12 @@ def largest_in_rows(array: Floats, count: int) -> Floats:
 
 
 def choose_active_set(
-    matrix: Matrix, k: int, start: Component, size: int
+    matrix: Matrix, k: int, start: Component, most: int
 ) -> Generator[None, None, ActiveSet]:
-    """Keep the `size` features with the largest Gershgorin discs. Yield between pieces of work."""
-    features = np.arange(matrix.size)
-    if size == matrix.size:
-        return ActiveSet(features)
+    """Keep as few of the largest Gershgorin discs as will do. Yield between pieces of work."""
+    size = max(_FEWEST, 4 * k)
+    if matrix.size <= min(2 * size, most):
+        return ActiveSet(np.arange(matrix.size))
     require_memory(32 * matrix.size * k, "the largest entries of each row")
     largest = np.empty((matrix.size, k - 1))
     for strip, rows in matrix.strips():
@@ -54,8 +58,22 @@ def choose_active_set(
     discs = matrix.diagonal + largest.sum(axis=1)
     discs[start.support] = math.inf
     order = np.argsort(-discs, kind="stable")
-    active, inactive = np.sort(order[:size]), order[size:]
-    largest, diagonal = largest[inactive], matrix.diagonal[inactive]
+    while (size := min(size, most)) < matrix.size:
+        active, inactive = np.sort(order[:size]), order[size:]
+        typical = float(matrix.diagonal[active].mean())
+        floor, outside = yield from _balance(
+            largest[inactive], matrix.diagonal[inactive], typical, start.variance
+        )
+        if size == most or (k - 1) * floor <= _HARMLESS * (start.variance - typical):
+            return ActiveSet(active, floor, outside)
+        size *= 2
+    return ActiveSet(np.arange(matrix.size))
+
+
+def _balance(
+    largest: Floats, diagonal: Floats, typical: float, value: float
+) -> Generator[None, None, tuple[float, float]]:
+    """Return a floor, and the bound that it gives the inactive rows with these entries."""
 
     def cover(floor: float) -> float:
         radii = (largest * np.maximum(1, largest / floor)).sum(axis=1)
@@ -64,14 +82,13 @@ def choose_active_set(
     # A higher floor lowers the inactive rows and raises the active ones: bisect for the balance.
     low, high = 0.0, float(largest.max())
     if high == 0:
-        return ActiveSet(active, 0.0, float(diagonal.max()))
-    typical = float(matrix.diagonal[active].mean())
+        return 0.0, float(diagonal.max())
     for _ in range(14):
         floor = (low + high) / 2
-        if cover(floor) <= max(start.variance, typical + (k - 1) * floor):
+        if cover(floor) <= max(value, typical + largest.shape[1] * floor):
             high = floor
         else:
             low = floor
         if largest.size > 2**18:
             yield
-    return ActiveSet(active, high, cover(high))
+    return high, cover(high)

@@ -95,6 +95,7 @@ class SemidefiniteBound:
         self._active: ActiveSet = yield from choose_active_set(
             self._matrix, self._k, self._start, self._size
         )
+        self._size = len(self._active.features)
         splitting = self._splitting = self._prepare()
         history: list[float] = []
         while not self._has_settled(history):
