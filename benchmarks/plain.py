@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from statistics import geometric_mean
 
+import numpy as np
 from suite import (
     load_sigma,
     plain_model,
@@ -20,10 +21,10 @@ from suite import (
 
 from pyomo_spca import sparse_pca
 
-_WINE = """
-from sklearn.datasets import load_wine
+_SOLVE_WINE = """
+import sys, numpy
 from pyomo_spca import sparse_pca
-assert sparse_pca(data=load_wine().data, k=5, standardize=True).status == "optimal"
+assert sparse_pca(sigma=numpy.load(sys.argv[1]), k=5).status == "optimal"
 """
 
 
@@ -61,9 +62,11 @@ def start():
     """seconds for a new process to import the package and solve wine"""
     with tempfile.TemporaryDirectory() as cache:
         environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        run = partial(subprocess.run, [sys.executable, "-c", _WINE], env=environment, check=True)
+        np.save(wine := f"{cache}/wine.npy", load_sigma("wine"))
+        command = [sys.executable, "-c", _SOLVE_WINE, wine]
+        run = partial(subprocess.run, command, env=environment, check=True)
         first, later = timed(run)[1], timed(run, 5)[1]
-    print(f"With no compiled kernels: {first:.1f}. Afterwards: {later:.2f}.")
+    print(f"{later:.2f}, and {first - later:.1f} more the first time, to compile the kernels.")
 
 
 if __name__ == "__main__":

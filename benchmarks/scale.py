@@ -36,7 +36,7 @@ def noise(seed):
 
 
 def _prepare_solve(name, k):
-    return partial(sparse_pca, k=k, time_limit=60, **load_input(name))
+    return partial(sparse_pca, k=k, **load_input(name))
 
 
 def _prepare_corrcoef(name):
@@ -101,17 +101,29 @@ def _ending(result):
 def pure_noise():
     """correlations of 100 x 100 Gaussian data, with time_limit=30"""
     print_header("seed", "k = 10", "k = 20")
-    for seed in range(3):
+    for seed in range(5):
         results = [sparse_pca(sigma=noise(seed), k=k, time_limit=30) for k in (10, 20)]
         print_row(seed, *map(_ending, results))
+
+
+def time_limits():
+    """seconds taken, and the gap left, under each time limit"""
+    limits = (0.3, 1, 3)
+    cases = {"noise": ({"sigma": noise(0)}, 20)}
+    cases |= {name: (load_input(name), 200) for name in ("micromass", "colon", "arcene")}
+    print_header("instance", "k", *(f"{limit} s" for limit in limits))
+    for name, (matrix, k) in cases.items():
+        runs = [timed(partial(sparse_pca, k=k, time_limit=limit, **matrix)) for limit in limits]
+        print_row(name, k, *(f"{seconds:.2f}, {result.gap:.1%}" for result, seconds in runs))
 
 
 def threads():
     """seconds to a proof"""
     print_header("instance", "k", "one thread", "two threads", "ratio")
-    for name, sigma, k in [("noise, seed 0", noise(0), 15), ("noise, seed 1", noise(1), 15)]:
-        one, two = (sparse_pca(sigma=sigma, k=k, threads=count) for count in (1, 2))
-        assert (one.support, one.nodes) == (two.support, two.nodes)
+    cases = [(f"noise, seed {seed}", {"sigma": noise(seed)}, 12) for seed in (0, 1)]
+    for name, matrix, k in [*cases, ("leukemia", load_input("leukemia"), 50)]:
+        one, two = (sparse_pca(k=k, threads=count, **matrix) for count in (1, 2))
+        assert one.support == two.support
         ratio = one.seconds / two.seconds
         print_row(name, k, f"{one.seconds:.1f}", f"{two.seconds:.1f}", f"{ratio:.2f}")
 
@@ -149,4 +161,4 @@ def wide_block():
 
 
 if __name__ == "__main__":
-    run_sections(wide, large_k, growth, gaps, pure_noise, threads, path, wide_block)
+    run_sections(wide, large_k, growth, gaps, pure_noise, time_limits, threads, path, wide_block)

@@ -35,7 +35,7 @@ from pyomo_spca.core.support import Component
 MAX_ACTIVE_FEATURES = 2500
 
 _BYTES_PER_ENTRY = 80
-_ENTRIES_PER_STEP = 2**24
+_ENTRIES_PER_STEP = 2**22
 _ITERATIONS_PER_BOUND = 20
 #: Single precision resolves the bound to about this fraction of the objective's scale.
 _RESOLUTION = 2e-6
@@ -76,7 +76,7 @@ class SemidefiniteBound:
         return min(_ITERATIONS_PER_BOUND * (10 * self._size**2 + 300_000), 10 * _ENTRIES_PER_STEP)
 
     def step(self) -> None:
-        """Do a fixed amount of work, which takes at most a few tenths of a second."""
+        """Do a fixed amount of work, which takes at most about a tenth of a second."""
         self.converged = next(self._steps, True) is True
 
     @property
@@ -134,7 +134,7 @@ class SemidefiniteBound:
             self._objective, *splitting.multipliers(), self._k, self._floor, self._nonnegative
         )
         estimate, error = estimate_largest_eigenvalue(dominant, splitting.vectors.astype(float))
-        if self._size**2 > _ENTRIES_PER_STEP // 16:
+        if self._size**2 > _ENTRIES_PER_STEP // 4:
             yield
         margin = max(_RESOLUTION, error)
         ceiling = (self.bound - self._shift) / self._scale

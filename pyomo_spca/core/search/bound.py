@@ -73,7 +73,7 @@ def eliminate(
     """List the node's candidates and eliminate its fixed features (step 1)."""
     state, feature = scratch.state, scratch.feature
     first, last = sides.first[side], sides.first[side + 1]
-    size = 0
+    size = last * 0  # With a literal 0, numba would compile `_schur_row` a second time.
     for f in range(first, last):
         feature[size] = f
         size += lower[sides.column[f]] < upper[sides.column[f]]

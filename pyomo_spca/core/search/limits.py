@@ -112,27 +112,14 @@ def limited_sum(
     """
     state, terms = scratch.state, scratch.terms
     reduced, admitted, multiplier = limits.reduced, limits.admitted, limits.multiplier
-    size, knapsacks = state[CANDIDATES], state[KNAPSACKS]
+    size = state[CANDIDATES]
     moving, best_at, best = -1, 0.0, math.inf
     # The bound is convex in the moving multiplier: these tangents lie on either side of its
     # minimum, once their slopes are nonzero.
     low_at = low_bound = low_slope = high_at = high_bound = high_slope = 0.0
     settled, trial = 0, 0
     while True:
-        bound = 0.0
-        for j in range(size):
-            reduced[j] = terms[j]
-        for row in range(knapsacks):
-            price, cost = multiplier[row] * target, limits.cost[row]
-            if price > 0:
-                bound += price * (limits.room[row] - cost[leader])
-                for j in range(size):
-                    reduced[j] -= price * cost[j]
-        reduced[leader] = 0.0
-        for j in range(size):
-            admitted[j] = reduced[j]
-        if state[GROUPED]:
-            _admit_by_group(leader, size, limits)
+        bound = _price_terms(leader, target, scratch, limits)
         picked, guess = top_sum(admitted, size, m, guess, target - bound, 0.01)
         bound += picked
         trial += 1
@@ -142,18 +129,8 @@ def limited_sum(
         if trial > _MAX_TRIALS or bound <= 0.5 * target:
             break
 
-        # The slope along a multiplier is the room that the picks leave in its row.
-        slope, steepest, chosen = 0.0, 0.0, -1
-        for row in range(knapsacks):
-            if row == moving or (moving < 0 and not settled >> row & 1):
-                cost = limits.cost[row]
-                used = squares = 0.0
-                for j in range(size):
-                    used += cost[j] if admitted[j] > guess else 0.0
-                    squares += cost[j] * cost[j]
-                left = limits.room[row] - cost[leader] - used
-                if (left < 0 or multiplier[row] > 0) and left * left > steepest * squares:
-                    slope, steepest, chosen = left, left * left / squares, row
+        choices = ~settled if moving < 0 else 1 << moving
+        slope, chosen = _steepest_row(leader, choices, guess, scratch, limits)
         if moving < 0:
             if chosen < 0:
                 break
@@ -183,6 +160,48 @@ def limited_sum(
     for j in range(size):
         terms[j] = reduced[j]
     return bound, guess
+
+
+@subroutine
+def _price_terms(leader: int, unit: float, scratch: Scratch, limits: Limits) -> float:
+    """Write the reduced and the admitted terms, and return π'(room - A_leader)."""
+    reduced, size, total = limits.reduced, scratch.state[CANDIDATES], 0.0
+    for j in range(size):
+        reduced[j] = scratch.terms[j]
+    for row in range(scratch.state[KNAPSACKS]):
+        price, cost = limits.multiplier[row] * unit, limits.cost[row]
+        if price > 0:
+            total += price * (limits.room[row] - cost[leader])
+            for j in range(size):
+                reduced[j] -= price * cost[j]
+    reduced[leader] = 0.0
+    for j in range(size):
+        limits.admitted[j] = reduced[j]
+    if scratch.state[GROUPED]:
+        _admit_by_group(leader, size, limits)
+    return total
+
+
+@subroutine
+def _steepest_row(
+    leader: int, choices: int, threshold: float, scratch: Scratch, limits: Limits
+) -> tuple[float, int]:
+    """Return the slope and the row, among the bits of `choices`, whose multiplier gains most.
+
+    The slope along a multiplier is the room that the picks leave in its row.
+    """
+    slope, steepest, chosen = 0.0, 0.0, -1
+    for row in range(scratch.state[KNAPSACKS]):
+        if choices >> row & 1:
+            cost = limits.cost[row]
+            used = squares = 0.0
+            for j in range(scratch.state[CANDIDATES]):
+                used += cost[j] if limits.admitted[j] > threshold else 0.0
+                squares += cost[j] * cost[j]
+            left = limits.room[row] - cost[leader] - used
+            if (left < 0 or limits.multiplier[row] > 0) and left * left > steepest * squares:
+                slope, steepest, chosen = left, left * left / squares, row
+    return slope, chosen
 
 
 @subroutine
