@@ -50,7 +50,7 @@ def suite():
         ratios.append(row["peer_seconds"] / seconds)
         overheads += [through - seconds for _, through in models]
         times = [f"{1e3 * t:.1f}" for t in (seconds, *(through for _, through in models))]
-        peer = f"{1e3 * row['peer_seconds']:.0f}{' (open)' if row['peer_gap_percent'] else ''}"
+        peer = f"{1e3 * row['peer_seconds']:.0f}{' (open)' if row['peer_seconds'] >= 20 else ''}"
         case = row["instance"], row["p"], k, f"{result.variance:.6f}"
         print_row(*case, *times, peer, f"{ratios[-1]:.0f}")
     print(f"\n{len(ratios)} cases proven and equal to the reference.")

@@ -125,7 +125,9 @@ def solve_path(problem: Problem, settings: Settings) -> list[SparsePCAResult]:
     searches[-1].solve(clock, rounds=1)
     starts: list[Ints] = []
     for search in searches:
-        search.solve(clock, starts, rounds=1)
+        search.solve(clock, rounds=1)
+        if not search.finished:
+            search.solve(clock, starts, rounds=1)
         starts = [search.incumbent.support] if search.incumbent else []
     still_open = [search for search in searches if not search.finished]
     for done, search in enumerate(still_open):

@@ -58,8 +58,15 @@ class Refuter(Protocol[State_contra]):
 class Ladder(Generic[State]):
     """Refutes ever lower levels. The tree's size grows about exponentially on the way down."""
 
-    def __init__(self, search: Refuter[State], attempt: State) -> None:
-        self._search, self._attempt = search, attempt
+    def __init__(
+        self, search: Refuter[State], attempt: State, first_step: float = 0.25, proves: bool = False
+    ) -> None:
+        """`first_step` is the fraction of the gap that the first rung takes.
+
+        Unless it `proves`, the ladder leaves the last level to a proof that runs beside it.
+        """
+        self._proves = proves
+        self._search, self._attempt, self._first_step = search, attempt, first_step
         self._level = self._step = math.inf
         self._work_at_start, self._last_cost = 0, math.inf
 
@@ -71,11 +78,13 @@ class Ladder(Generic[State]):
             if self._level >= search.bound:
                 gap = search.bound - search.level
                 if math.isinf(self._step):
-                    self._step = 0.25 * gap
-                if self._step >= gap:
+                    self._step = self._first_step * gap
+                if self._step < gap:
+                    self._step = min(self._step, 0.5 * gap)
+                elif gap <= 0 or not self._proves:
                     return stop - attempt.work
-                self._step = min(self._step, 0.5 * gap)
-                self._level, self._work_at_start = search.bound - self._step, attempt.work
+                self._level = max(search.bound - self._step, search.level)
+                self._work_at_start = attempt.work
                 search.restart(attempt)
             if not search.refute(attempt, self._level, stop - attempt.work):
                 break

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pyomo_spca.core.anytime import Ladder
 from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.matrix import DenseMatrix
+from pyomo_spca.core.problem import Problem
+from pyomo_spca.core.relaxation.branching import RelaxedTree
 from pyomo_spca.core.relaxation.semidefinite import MAX_ACTIVE_FEATURES, SemidefiniteBound
 from pyomo_spca.core.search.tree import WORK_PER_SECOND
 from pyomo_spca.core.side_matrix import SideMatrix
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
     from pyomo_spca.core.plain import PlainSearch
 
 SOURCE = "semidefinite"
+#: With more features, a node takes seconds.
+_MAX_BRANCHED = 500
 _SECONDS_TO_LEAD = 3.0
 _WORK_PER_CHECK = 25_000_000
 _MIN_ITERATIONS = 200
@@ -32,6 +38,7 @@ class RelaxationRunner:
         self._relaxation: SemidefiniteBound | None = None
         #: Work granted and not yet spent. A step can cost more than one call grants.
         self._credit = 0.0
+        self._clock = Clock()
 
     def run(self, work: float, clock: Clock) -> float:
         """Take as many steps as the work allows, and return how much of it was of use."""
@@ -53,6 +60,50 @@ class RelaxationRunner:
             scores[self._features] = relaxation.scores
             search.offer_scores(scores)
         return work
+
+    def branch(self, work: float, clock: Clock) -> float:
+        """Once the root's bound has slowed and leads, branch on it. Return the work used."""
+        search, problem = self._search, self._search.problem
+        # Elsewhere, a support with a large eigenvalue may still have a small value.
+        is_ordinary = type(problem) is Problem and not (problem.nonnegative or len(problem.forced))
+        if search.proved_by != SOURCE or not is_ordinary or problem.allowed.sum() > _MAX_BRANCHED:
+            return 0.0
+        if self._relaxation is None or not self._relaxation.has_slowed(0.1):
+            return 0.0
+        self._clock = clock
+        return work - self._ladder.run(work)
+
+    @property
+    def bound(self) -> float:
+        """The best bound of the solve."""
+        return self._search.bound
+
+    @property
+    def level(self) -> float:
+        """The level whose refutation ends the solve."""
+        return self._search.level
+
+    def restart(self, tree: RelaxedTree) -> None:
+        """Put the root in a tree."""
+        tree.start()
+
+    def refute(self, tree: RelaxedTree, level: float, work: float) -> bool:
+        """Continue a search for supports above `level`, and say whether it has ended."""
+        search, stop = self._search, tree.work + work
+        while not (tree.is_closed or tree.work >= stop or search.finished or self._clock.expired):
+            if (support := tree.step(max(level, search.level))) is not None:
+                search.offer(np.flatnonzero(search.problem.allowed)[support])
+        if tree.is_closed:
+            search.tighten(max(level, search.level), SOURCE)
+        return tree.is_closed
+
+    @cached_property
+    def _ladder(self) -> Ladder[RelaxedTree]:
+        problem = self._search.problem
+        entries = problem.sign * problem.matrix.submatrix(np.flatnonzero(problem.allowed))
+        return Ladder(
+            self, RelaxedTree(entries, problem.support_size), first_step=0.04, proves=True
+        )
 
     def run_to_the_end(self, clock: Clock) -> None:
         """Step until the solve is finished, or the latter half of the work gained little."""

@@ -62,7 +62,8 @@ class Relaxation:
         if progress.finished:
             return
         if self._is_chosen and self._suits_arrays():
-            self._solve_on_arrays()
+            if not self._solve_on_arrays() and self._is_small:
+                self._solve_lifted()
         elif self._has_cones:
             self._solve_lifted()
         elif not host.is_plain:
@@ -81,7 +82,8 @@ class Relaxation:
         is_ordinary = is_free and reach.sides == (1,) and not reach.block.nonnegative
         return bool(is_ordinary) and self._strength in strengths
 
-    def _solve_on_arrays(self) -> None:
+    def _solve_on_arrays(self) -> bool:
+        """Say whether that settled the relaxation, or the solve."""
         progress = self._progress
         (block,) = progress.model.blocks
         start = first_component(block.matrix, block.k, progress.clock)
@@ -95,6 +97,7 @@ class Relaxation:
             point[block.variance] = cones.relaxed_value / block.unit
             self.value = progress.objective(point)
         self._round(point)
+        return cones.is_narrow or progress.finished
 
     def _solve_lifted(self) -> None:
         from pyomo_spca.solvers.lifted_problem import LiftedProblem

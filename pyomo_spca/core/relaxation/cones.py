@@ -75,12 +75,16 @@ class ConeBound:
         self._widths: list[float] = []
 
     @property
-    def converged(self) -> bool:
-        """Whether the bracket is narrow enough, or more steps would be of no use."""
+    def is_narrow(self) -> bool:
+        """Whether the bracket is as narrow as is worth waiting for."""
         accuracy = _ACCURACY if self.iterations < _LATE else _LATE_ACCURACY
         size = max(abs(self.relaxed_value), 1e-3 * self._scale)
-        is_narrow = self.iterations > 0 and self.bound - self.relaxed_value <= accuracy * size
-        return is_narrow or self.iterations >= _MAX_EVALUATIONS
+        return self.iterations > 0 and self.bound - self.relaxed_value <= accuracy * size
+
+    @property
+    def converged(self) -> bool:
+        """Whether more steps would be of no use."""
+        return self.is_narrow or self.iterations >= _MAX_EVALUATIONS
 
     def step(self) -> None:
         """Do a fixed amount of work."""

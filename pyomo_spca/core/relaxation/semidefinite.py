@@ -67,13 +67,20 @@ class SemidefiniteBound:
         #: Whether more steps would be of no use.
         self.converged = False
         self.iterations = 0
+        #: The bound after each attempt to lower it.
+        self.history: list[float] = []
         self._splitting: Splitting | None = None
         self._steps = self._run()
 
     @property
+    def work_per_iteration(self) -> int:
+        """Roughly the nanoseconds that an iteration takes. It depends on the size alone."""
+        return 10 * self._size**2 + 300_000
+
+    @property
     def work_per_step(self) -> int:
-        """Roughly the nanoseconds that a step takes. It depends on the size alone."""
-        return min(_ITERATIONS_PER_BOUND * (10 * self._size**2 + 300_000), 10 * _ENTRIES_PER_STEP)
+        """The same for a step."""
+        return min(_ITERATIONS_PER_BOUND * self.work_per_iteration, 10 * _ENTRIES_PER_STEP)
 
     def step(self) -> None:
         """Do a fixed amount of work, which takes at most about a tenth of a second."""
@@ -97,15 +104,14 @@ class SemidefiniteBound:
         )
         self._size = len(self._active.features)
         splitting = self._splitting = self._prepare()
-        history: list[float] = []
-        while not self._has_settled(history):
+        while not self.has_slowed(0.002):
             for done in range(1, _ITERATIONS_PER_BOUND + 1):
                 splitting.iterate()
                 self.iterations += 1
                 if done % max(1, _ENTRIES_PER_STEP // self._size**2) == 0:
                     yield
             yield from self._tighten(splitting)
-            history.append(self.bound)
+            self.history.append(self.bound)
 
     def _prepare(self) -> Splitting:
         """Shift and scale Σ, so that the iterates depend on neither its units nor its trace."""
@@ -118,15 +124,19 @@ class SemidefiniteBound:
         start = self._start.loadings(self._matrix.size)[self._active.features]
         return Splitting(self._objective, self._k, start, self._floor, self._nonnegative)
 
-    def _has_settled(self, history: list[float]) -> bool:
-        """Say whether the gap is closed, or the latter half of the work barely narrowed it."""
-        gap = self.bound - self.value
+    def has_slowed(self, fraction: float) -> bool:
+        """Say whether the latter half of the work gained less than a fraction of the gap."""
+        if self.converged or not self.history:
+            return self.converged
+        gap, history = self.bound - self.value, self.history
         if (
             self.bound - max(self.value, self._active.outside_bound)
             <= 4 * _RESOLUTION * self._scale
         ):
             return True
-        return len(history) >= _MIN_BOUNDS and history[len(history) // 2] - self.bound < 0.002 * gap
+        return (
+            len(history) >= _MIN_BOUNDS and history[len(history) // 2] - self.bound < fraction * gap
+        )
 
     def _tighten(self, splitting: Splitting) -> Iterator[None]:
         """Estimate the bound that the multipliers give, and prove it if it is an improvement."""

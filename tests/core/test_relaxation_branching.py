@@ -1,0 +1,61 @@
+"""The tree on the semidefinite bound closes exactly when no support reaches its level."""
+
+import numpy as np
+import pytest
+
+from pyomo_spca import sparse_pca
+from pyomo_spca.core import plain
+from pyomo_spca.core.relaxation import branching
+from pyomo_spca.core.relaxation.branching import RelaxedTree
+from pyomo_spca.core.support import extreme_component
+from tests.models import best_variance, correlations
+from tests.random_hosts import random_matrix
+
+
+def first_witness(sigma, k, level):
+    tree = RelaxedTree(sigma, k)
+    tree.start()
+    while not tree.is_closed:
+        if (support := tree.step(level)) is not None:
+            return support
+    return None
+
+
+def check_levels(seed):
+    rng = np.random.default_rng(seed)
+    sigma = random_matrix(rng, 9) if seed % 2 else correlations(11, seed, rows=40)
+    k = int(rng.integers(1, 8))
+    best = best_variance(sigma, k)
+    assert first_witness(sigma, k, best + 1e-4) is None
+    support = first_witness(sigma, k, best - 1e-7)
+    assert len(support) <= k
+    assert np.linalg.eigvalsh(sigma[np.ix_(support, support)])[-1] >= best - 2e-7
+
+
+@pytest.fixture
+def poor_starts(monkeypatch):
+    """Keep local search from finding the witness before the bounds are put to the test."""
+
+    def first_features(matrix, k, clock):
+        return extreme_component(matrix, np.arange(k))
+
+    monkeypatch.setattr(branching, "first_component", first_features)
+
+
+@pytest.mark.usefixtures("poor_starts")
+@pytest.mark.parametrize("seed", range(16))
+def test_it_closes_above_the_optimum_and_not_below(seed):
+    check_levels(seed)
+
+
+def test_a_solve_s_bound_falls_below_the_root_s_and_stays_valid(monkeypatch):
+    sigma = correlations(40, rows=100)
+    best = sparse_pca(sigma=sigma, k=10).variance
+    # With the main tree switched off, every bound comes from the relaxation.
+    monkeypatch.setattr(plain.PlainSearch, "refute", lambda *_: False)
+    monkeypatch.setattr(plain, "proof_share", lambda clock: 0.0)
+    starts, start = [], RelaxedTree.start
+    monkeypatch.setattr(RelaxedTree, "start", lambda tree: starts.append(start(tree)))
+    result = sparse_pca(sigma=sigma, k=10, rel_gap=0.01)
+    assert starts
+    assert best <= result.bound <= 1.01 * best
