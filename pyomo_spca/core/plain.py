@@ -218,7 +218,8 @@ class PlainSearch:
         work = self._within_limit(_ROUND)
         rest = (1 - proof_share(self._clock)) * work
         relaxation_share = 0.8 if self.proved_by == "semidefinite" else 0.4
-        spent = self._relaxation.branch(relaxation_share * rest, self._clock)
+        # Branching on the relaxation uses one core, so it gets little while the proof has most.
+        spent = self._relaxation.branch(rest * rest / work, self._clock)
         spent = spent or self._relaxation.run(relaxation_share * rest, self._clock)
         self._explore_starts(0.05 * rest)
         self._prove(work - rest + self._ladder.run(max(rest - spent, 0.2 * rest)))
