@@ -1,6 +1,7 @@
 """The tree on the semidefinite bound closes exactly when no support reaches its level."""
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 
 from pyomo_spca import sparse_pca
@@ -8,7 +9,7 @@ from pyomo_spca.core import plain
 from pyomo_spca.core.relaxation import branching
 from pyomo_spca.core.relaxation.branching import RelaxedTree
 from pyomo_spca.core.support import extreme_component
-from tests.models import best_variance, correlations
+from tests.models import best_variance, correlations, plain_model, solve
 from tests.random_hosts import random_matrix
 
 
@@ -48,14 +49,38 @@ def test_it_closes_above_the_optimum_and_not_below(seed):
     check_levels(seed)
 
 
-def test_a_solve_s_bound_falls_below_the_root_s_and_stays_valid(monkeypatch):
+@pytest.fixture
+def tree_starts(monkeypatch):
+    """Return a function that switches the main tree off, and lists the relaxed tree's starts."""
+
+    def switch():
+        starts, start = [], RelaxedTree.start
+        monkeypatch.setattr(plain.PlainSearch, "refute", lambda *_: False)
+        monkeypatch.setattr(plain, "proof_share", lambda clock: 0.0)
+        monkeypatch.setattr(RelaxedTree, "start", lambda tree: starts.append(start(tree)))
+        return starts
+
+    return switch
+
+
+def test_a_solve_s_bound_falls_below_the_root_s_and_stays_valid(tree_starts):
     sigma = correlations(40, rows=100)
     best = sparse_pca(sigma=sigma, k=10).variance
-    # With the main tree switched off, every bound comes from the relaxation.
-    monkeypatch.setattr(plain.PlainSearch, "refute", lambda *_: False)
-    monkeypatch.setattr(plain, "proof_share", lambda clock: 0.0)
-    starts, start = [], RelaxedTree.start
-    monkeypatch.setattr(RelaxedTree, "start", lambda tree: starts.append(start(tree)))
+    starts = tree_starts()
     result = sparse_pca(sigma=sigma, k=10, rel_gap=0.01)
     assert starts
     assert best <= result.bound <= 1.01 * best
+
+
+def test_it_serves_the_lower_side_with_features_fixed_out(tree_starts):
+    sigma = correlations(40, rows=100)
+    padded = np.pad(sigma, (2, 0), constant_values=1)
+    best = sparse_pca(sigma=sigma, k=10).variance
+    starts = tree_starts()
+    m = plain_model(-padded, 10, pyo.minimize)
+    m.pc.selected[0].fix(0)
+    m.pc.selected[1].fix(0)
+    results = solve(m, rel_gap=0.01)
+    assert starts
+    assert -m.goal() <= best * 1.0001
+    assert best <= -results.problem.lower_bound <= 1.01 * best

@@ -83,3 +83,18 @@ def test_the_bound_holds_however_early_the_solver_stops(name, scale):
         results = solve(m, "spca.conic", solver_options={"max_iter": iterations})
         assert optimum * (1 - 1e-7) <= results.problem.upper_bound < math.inf
         assert iterations > 2 or results.extra_info.status != "optimal"
+
+
+@pytest.mark.parametrize("links", range(6))
+@pytest.mark.parametrize(("limit", "status"), [(1, "infeasible"), (2, "optimal")])
+def test_a_row_is_checked_although_other_rows_fix_all_its_variables(links, limit, status):
+    m = plane(lambda m: m.x**2 + m.y**2 <= 2)
+    # With free columns, a linear program would give the bound, and check the row by the way.
+    m.x.bounds = m.y.bounds = (-5, 5)
+    m.chain = pyo.Var([0, 1], range(links + 1), bounds=(0, 1))
+    m.chain[:, 0].fix(1)
+    m.passes = pyo.Constraint(
+        [0, 1], range(links), rule=lambda m, c, i: m.chain[c, i + 1] == m.chain[c, i]
+    )
+    m.ends = pyo.Constraint(expr=m.chain[0, links] + m.chain[1, links] <= limit)
+    assert solve(m, "spca.conic").extra_info.status == status

@@ -11,7 +11,7 @@ import clarabel
 import numpy as np
 import scipy.sparse as sp
 
-from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.arrays import Bools, Floats
 from pyomo_spca.core.certificate import Clock
 from pyomo_spca.core.conic.cones import Cones
 from pyomo_spca.core.conic.duality import implied_box, lagrangian_bound, solve_linear, with_rows
@@ -58,12 +58,14 @@ def solve_conic(
         return ConicSolution(None, -math.inf, no_members)
     lower = np.minimum(lower, upper)
     boxed, is_free = replace(model, lower=lower, upper=upper), lower < upper
+    point = np.where(is_free, 0.0, lower)
+    if _breaks_a_constant_row(model, point, is_free):
+        return ConicSolution(None, -math.inf, no_members)
     live, live_rows = cones.within(lower, upper)
     pairs = sum((order * (order + 1) // 2) ** 2 for order in live.orders)
     remedy = "The solver spca.relax_round has a semidefinite bound for large blocks."
     require_memory(_BYTES_PER_PAIR * pairs, "the semidefinite cone", remedy)
 
-    point = np.where(is_free, 0.0, lower)
     # Our units suit absolute tolerances. Clarabel wants every column near 1, or it sees rays.
     sizes = typical_sizes(lower, upper) * is_free
     signs, limits, equalities = _one_sided_rows(model, sizes)
@@ -102,10 +104,18 @@ def solve_conic(
     )
 
 
+def _breaks_a_constant_row(model: LinearModel, point: Floats, is_free: Bools) -> bool:
+    """Say whether the fixed columns violate a row that holds no other. Clarabel never sees it."""
+    activity, weights = model.rows @ point, abs(model.rows)
+    excess = np.maximum(model.row_lower - activity, activity - model.row_upper)
+    is_broken = excess > _FEASIBILITY * np.maximum(weights @ abs(point), 1)
+    return bool(is_broken[weights @ is_free == 0].any())
+
+
 def _one_sided_rows(model: LinearModel, column_sizes: Floats) -> tuple[sp.csr_array, Floats, int]:
     """Return S and b, for S [A; I] x <= b, and how many leading rows are equalities.
 
-    Fixed columns have the size 0. Rows of those alone are left out: `implied_box` checks them.
+    Fixed columns have the size 0. Rows of those alone are left out.
     """
     lower, upper = np.append(model.row_lower, model.lower), np.append(model.row_upper, model.upper)
     sizes = np.append(np.sqrt(model.rows.power(2) @ column_sizes**2), column_sizes)
