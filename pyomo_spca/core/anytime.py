@@ -12,11 +12,16 @@ from pyomo_spca.core.certificate import Clock
 _COST_GROWTH = 2.5
 
 
+def is_late(clock: Clock) -> bool:
+    """Say whether so much of the time limit is gone that open bounds come before the proof."""
+    return clock.elapsed >= 0.2 * clock.time_limit
+
+
 def proof_share(clock: Clock) -> float:
     """Return the fraction of a long solve that goes to the proof, and not to open bounds."""
     # A generous time limit must not slow a proof down. Open bounds fall with the logarithm
     # of the work, so they lose little by starting late.
-    return 0.9 if clock.elapsed < 0.2 * clock.time_limit else 0.15
+    return 0.15 if is_late(clock) else 0.9
 
 
 def bisect_levels(

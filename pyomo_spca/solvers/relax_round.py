@@ -40,7 +40,7 @@ class RelaxRoundSolver(SPCASolver):
 
     def _solve(self, model: Any, config: Any, clock: Clock) -> Outcome:
         new_master = partial(choose_master, config.mip_solver, {}, config.threads)
-        new_master()
+        new_master()  # Refuses a bad mip_solver now, although rounding may never need it.
         solver = choose_relaxation_solver(config.relaxation_solver, config.solver_options.value())
         reading = read_model(model)
         for block in reading.transformed:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pyomo_spca.core.anytime import Ladder, bisect_levels, proof_share
+from pyomo_spca.core.anytime import Ladder, bisect_levels, is_late, proof_share
 from pyomo_spca.core.arrays import Floats
 from pyomo_spca.core.embedded.groups import Groups
 from pyomo_spca.core.embedded.host_rows import HostRows
@@ -88,7 +88,7 @@ class EmbeddedSearch:
         value = progress.value
         self._probe(self._probe_share * max(work, self._work_per_root))
         ladder_work = 0.0
-        is_long = work == _LONGEST_ROUND or progress.clock.elapsed > 0.2 * progress.clock.time_limit
+        is_long = work == _LONGEST_ROUND or is_late(progress.clock)
         if is_long and progress.point is not None:
             ladder_work = (1 - proof_share(progress.clock)) * work
             ladder_work -= self._ladder.run(ladder_work)
