@@ -42,6 +42,7 @@ setup(
         "highspy>=1.13,!=1.14.*",
         "clarabel>=0.10",
         "psutil>=5.9",
+        "platformdirs>=3",
     ],
     extras_require=EXTRAS,
     # The pyomo command imports each of these modules, which registers our solvers with it.

@@ -1,4 +1,4 @@
-"""Three components beside other tools: python benchmarks/components.py [section ...]
+"""Three components beside other tools: python benchmarks/components.py [--data FOLDER] [section ...]
 
 It needs scikit-learn, and includes abess if that is installed.
 """
@@ -9,10 +9,10 @@ from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
+from matrices import load_sigma
 from scale import planted
 from sklearn.decomposition import SparsePCA
 from suite import (
-    load_sigma,
     plain_model,
     print_header,
     print_row,
@@ -22,7 +22,7 @@ from suite import (
 )
 
 from pyomo_spca import choose_k, sparse_components, sparse_pca, sparse_pca_path
-from pyomo_spca.core.explained import score_variances
+from pyomo_spca.analysis.explained import score_variances
 from pyomo_spca.core.inputs import read_matrix
 from pyomo_spca.estimator import OptimalSparsePCA
 

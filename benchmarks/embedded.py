@@ -1,12 +1,20 @@
-"""Blocks inside host models: python benchmarks/embedded.py [section ...]"""
+"""Blocks inside host models: python benchmarks/embedded.py [--data FOLDER] [section ...]"""
 
 from statistics import geometric_mean
 
 import pyomo.environ as pyo
 from embedded_models import MODELS, OTHER_MODELS, build
-from suite import load_sigma, print_header, print_row, reference_rows, run_sections, solve
+from matrices import load_sigma
+from suite import (
+    check,
+    print_header,
+    print_row,
+    reference_rows,
+    run_sections,
+    solve,
+)
 
-from pyomo_spca.solvers.masters import MasterError
+from pyomo_spca.core.common.errors import MasterError
 
 NO_SEARCH = ("duality", "gershgorin")
 MASTERS = ("glpk", "gurobi", "cplex", "xpress", "scip")
@@ -24,13 +32,13 @@ def proven_value(row, **options):
     pyo.assert_optimal_termination(results)
     value = pyo.value(model.goal)
     ends = [row["optimum"]] if row["optimum"] else [row["baseline_value"], row["baseline_bound"]]
-    assert min(ends) * (1 - 1e-4) <= value <= max(ends) * (1 + 1e-4), (row, value)
+    check(min(ends) * (1 - 1e-4) <= value <= max(ends) * (1 + 1e-4), row)
     return value, seconds
 
 
 def suite():
     """seconds on HiGHS with the defaults, and on Gurobi with the search off for at most 30 s"""
-    print_header("model", "instance", "k", "optimum", "HiGHS", "Gurobi, no search")
+    print_header("model", "instance", "k", "optimum", "HiGHS", "our outer approximation on Gurobi")
     times, ratios = [], []
     for row in reference_rows("embedded"):
         case = row["model"], row["instance"], row["k"]
@@ -51,11 +59,20 @@ def suite():
 
 
 def masters():
-    """the reference models on other masters, with the defaults"""
-    print_header("mip_solver", "proven and equal", "slowest, seconds")
-    for name in MASTERS:
-        times = [proven_value(row, mip_solver=name)[1] for row in reference_rows("embedded")]
-        print_row(name, len(times), f"{max(times):.2f}")
+    """the reference models at k = 5 on each master, with the search off"""
+    print_header("mip_solver", "proven within 10 s", "equal to the reference", "master calls")
+    rows = [row for row in reference_rows("embedded") if row["k"] == 5 and row["optimum"]]
+    for name in ("highs", *MASTERS):
+        proven = equal = calls = 0
+        for row in rows:
+            model = build(row["model"], row["instance"], row["k"])
+            try:
+                info = solve(model, mip_solver=name, cuts=NO_SEARCH, time_limit=10)[0].extra_info
+            except MasterError:
+                continue  # Too large for the free edition.
+            proven, calls = proven + (info.status == "optimal"), calls + info.rounds
+            equal += info.status == "optimal" and abs(model.goal() / row["optimum"] - 1) <= 1e-4
+        print_row(name, f"{proven} of {len(rows)}", equal, calls)
 
 
 def held_out():

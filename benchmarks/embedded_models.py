@@ -1,8 +1,11 @@
-"""Nine host models around one or two blocks. Feature i costs c_i = 1 + (7i mod 10)."""
+"""Nine reference models around one or two blocks, and four hard hosts.
+
+Feature i costs c_i = 1 + (7i mod 10).
+"""
 
 import numpy as np
 import pyomo.environ as pyo
-from suite import load_input, load_sigma
+from matrices import load_input, load_sigma
 
 from pyomo_spca import SparsePCABlock, sparse_pca
 

@@ -1,6 +1,7 @@
 """Outer approximation with the search off: python benchmarks/outer_approximation.py"""
 
-from suite import load_sigma, plain_model, print_header, print_row, run_sections, solve
+from matrices import load_sigma
+from suite import plain_model, print_header, print_row, run_sections, solve
 
 from pyomo_spca import sparse_pca
 

@@ -1,4 +1,4 @@
-"""The plain problem: python benchmarks/plain.py [section ...]"""
+"""The plain problem: python benchmarks/plain.py [--data FOLDER] [section ...]"""
 
 import os
 import subprocess
@@ -8,8 +8,9 @@ from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
+from matrices import load_sigma
 from suite import (
-    load_sigma,
+    check,
     plain_model,
     print_header,
     print_row,
@@ -28,25 +29,25 @@ assert sparse_pca(sigma=numpy.load(sys.argv[1]), k=5).status == "optimal"
 """
 
 
-def through_pyomo(sigma, k, mip_solver):
-    results = solve(plain_model(k, sigma=sigma), mip_solver=mip_solver)[0]
+def through_pyomo(sigma, k):
+    results = solve(plain_model(k, sigma=sigma))[0]
     assert results.solver.termination_condition == "optimal"
     return results.problem.lower_bound
 
 
 def suite():
     """milliseconds, the median of five, against the recorded times of Optimal-SPCA"""
-    print_header("instance", "p", "k", "optimum", "sparse_pca", "HiGHS", "GLPK", "peer", "ratio")
+    print_header("instance", "p", "k", "optimum", "sparse_pca", "spca.oa", "peer", "ratio")
     ratios, overheads = [], []
     for row in reference_rows("plain"):
         if row["k"] > 20 or row["p"] > 1082:
             continue
         sigma, k = load_sigma(row["instance"]), row["k"]
         result, seconds = timed(partial(sparse_pca, sigma=sigma, k=k), 5)
-        models = [timed(partial(through_pyomo, sigma, k, name), 5) for name in ("highs", "glpk")]
+        models = [timed(partial(through_pyomo, sigma, k), 5)]
         assert result.status == "optimal"
         for value in (result.variance, *(value for value, _ in models)):
-            assert abs(value / row["optimum"] - 1) <= 1e-4, row
+            check(abs(value / row["optimum"] - 1) <= 1e-4, row)
         ratios.append(row["peer_seconds"] / seconds)
         overheads += [through - seconds for _, through in models]
         times = [f"{1e3 * t:.1f}" for t in (seconds, *(through for _, through in models))]

@@ -1,11 +1,11 @@
-"""Relaxations and transformations: python benchmarks/relaxations.py [section ...]"""
+"""Relaxations and transformations: python benchmarks/relaxations.py [--data FOLDER] [section ...]"""
 
 from functools import partial
 
 import pyomo.environ as pyo
+from matrices import load_sigma
 from suite import (
     in_new_process,
-    load_sigma,
     plain_model,
     print_header,
     print_row,

@@ -1,14 +1,14 @@
-"""Wide data, large k and several cores: python benchmarks/scale.py [section ...]"""
+"""Wide data, large k and several cores: python benchmarks/scale.py [--data FOLDER] [section ...]"""
 
 from functools import partial
 
 import numpy as np
 from embedded_models import spending
+from matrices import load_input, load_sigma
 from pyomo.environ import Constraint
 from suite import (
+    check,
     in_new_process,
-    load_input,
-    load_sigma,
     plain_model,
     print_header,
     print_row,
@@ -50,7 +50,7 @@ def _prepare_planted(features):
 
 def _solve_reference(row):
     result, seconds, memory = in_new_process(_prepare_solve, row["instance"], row["k"])
-    assert result.status != "optimal" or abs(result.variance / row["optimum"] - 1) <= 1e-4, row
+    check(result.status != "optimal" or abs(result.variance / row["optimum"] - 1) <= 1e-4, row)
     return row["instance"], row["p"], row["k"], result.status, f"{seconds:.2f}", f"{memory:.0f}"
 
 

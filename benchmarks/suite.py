@@ -1,9 +1,6 @@
-"""What the benchmarks share: the reference matrices, timing and tables.
+"""What the benchmarks share: the command line, reference values, timing and tables."""
 
-The matrices and reference values are not part of the project. They are read from the
-folder `shared` beside the checkout.
-"""
-
+import argparse
 import csv
 import multiprocessing
 import re
@@ -12,39 +9,32 @@ import sys
 import time
 from pathlib import Path
 
+import matrices
 import numpy as np
 import psutil
 import pyomo.environ as pyo
 
 from pyomo_spca import SparsePCABlock, sparse_pca
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-
-
-def load_input(name):
-    """Return the keywords that pass an instance as it is stored: a matrix, or raw data."""
-    with np.load(SHARED / "data" / f"{name}.npz") as stored:
-        if "sigma" in stored:
-            return {"sigma": stored["sigma"]}
-        return {"data": stored["data"].astype(float), "standardize": True}
-
-
-def load_sigma(name):
-    """Return an instance as a p x p matrix."""
-    stored = load_input(name)
-    return stored["sigma"] if "sigma" in stored else np.corrcoef(stored["data"], rowvar=False)
+REFERENCE = Path(__file__).parent / "reference"
 
 
 def reference_rows(suite):
-    """Return the rows of the "plain" or the "embedded" suite, with None for an empty cell."""
+    """Return the rows of a file in `reference`, with None for an empty cell."""
 
-    def parse(column, cell):
-        if column in ("model", "instance"):
-            return cell
-        return None if not cell else int(cell) if column in ("p", "k") else float(cell)
+    def parse(cell):
+        try:
+            return int(cell) if cell.isdigit() else float(cell)
+        except ValueError:
+            return cell or None
 
-    with open(SHARED / f"{suite}.csv", newline="") as file:
-        return [{c: parse(c, cell) for c, cell in row.items()} for row in csv.DictReader(file)]
+    with open(REFERENCE / f"{suite}.csv", newline="") as file:
+        return [{c: parse(cell) for c, cell in row.items()} for row in csv.DictReader(file)]
+
+
+def check(agrees, *case):
+    """Stop if a result differs from its reference value, which holds only for the real data."""
+    assert agrees or matrices.folder() is None, case
 
 
 def timed(function, repeats=1):
@@ -97,10 +87,20 @@ def _measure(prepare, arguments):
 def run_sections(*sections):
     """Run the sections that the command line names, or else all of them."""
     by_name = {section.__name__: section for section in sections}
-    if unknown := set(sys.argv[1:]) - set(by_name):
-        sys.exit(f"unknown section {unknown.pop()!r}: choose from {', '.join(by_name)}")
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(by_name)}")
+    parser.add_argument("--data", type=Path, help="the folder of the public matrices, as NAME.npz")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(by_name):
+        parser.error(f"unknown section {unknown.pop()!r}: choose from {', '.join(by_name)}")
+    if arguments.data is None:
+        print("No --data: generated matrices stand in, and no reference value or time applies.")
+    elif not arguments.data.is_dir():
+        parser.error(f"{arguments.data} is not a folder")
+    else:
+        matrices.use_folder(arguments.data)
     warm_up()
-    for name in sys.argv[1:] or by_name:
+    for name in arguments.sections or by_name:
         print(f"\n## {name}: {by_name[name].__doc__}\n")
         by_name[name]()
 

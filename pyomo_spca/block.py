@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyomo.environ as pyo
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 from pyomo.core.base.block import BlockData
@@ -16,7 +15,8 @@ from pyomo.core.base.var import ScalarVar
 from pyomo.core.expr.numeric_expr import NumericValue, UnaryFunctionExpression
 from pyomo.gdp import Disjunct
 
-from pyomo_spca.core.inputs import read_cardinality, read_matrix
+from pyomo_spca.core.common.options import read_cardinality, read_flag
+from pyomo_spca.core.inputs import read_matrix
 from pyomo_spca.core.matrix import Matrix
 
 #: Stock solvers quote this name when they refuse a block, so it carries the remedy.
@@ -290,9 +290,7 @@ def _as_table(table: Any) -> Any:
 
 def _read_flag(flag: Any, name: str) -> bool:
     flag = pyo.value(flag) if isinstance(flag, NumericValue) else flag
-    if not isinstance(flag, int | np.integer | np.bool_) or flag not in (0, 1):
-        raise TypeError(f"{name} must be True or False, not {flag!r}")
-    return bool(flag)
+    return read_flag(flag, name)
 
 
 def _validate_k(block: BlockData, k: Any, *_: Any) -> bool:

@@ -11,14 +11,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from pyomo_spca.components import Labels, solve_components
-from pyomo_spca.core.arrays import Floats
-from pyomo_spca.core.certificate import Clock
+from pyomo_spca.analysis.components import Labels, solve_components
+from pyomo_spca.analysis.scores import centre_and_scale, scores, sums_of_squares
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.inputs import read_matrix
 from pyomo_spca.core.matrix import Matrix
-from pyomo_spca.core.scores import centre_and_scale, scores, sums_of_squares
-from pyomo_spca.core.successive import Mode
-from pyomo_spca.solving import Settings
+from pyomo_spca.result import Mode
 
 _ACCEPTED: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
 
@@ -110,7 +109,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def fit(self, X: Any, y: Any = None) -> OptimalSparsePCA:
         """Find the components of X, which has one row for each observation. y is ignored."""
-        settings = Settings(Clock(self.time_limit), self.rel_gap, self.abs_gap, self.threads)
+        settings = Settings.read(self.time_limit, self.rel_gap, self.abs_gap, self.threads)
         X, matrix = self._read(X)
         result = solve_components(
             matrix,

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pyomo_spca.core.arrays import Floats
+from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.result import SparseComponentsResult, SparsePCAResult, selected_positions
 
 #: Without these, matplotlib reads the text between two dollar signs as mathematics.

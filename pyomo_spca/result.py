@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats
-from pyomo_spca.core.certificate import Status, relative_gap
-from pyomo_spca.core.successive import Mode
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.certificate import Status, relative_gap
 from pyomo_spca.tables import Columns, format_table, make_frame
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Mode: TypeAlias = Literal["deflation", "orthogonal", "disjoint"]
 
 _MAX_NAMED_FEATURES = 8
 _GIVEN_THE_EARLIER = {
@@ -25,7 +26,7 @@ _GIVEN_THE_EARLIER = {
 
 
 class Checkpoint(NamedTuple):
-    """The state of a solve at one moment."""
+    """The state of a solve at one moment. For a model, `variance` is its objective."""
 
     seconds: float
     variance: float

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats, Ints
-from pyomo_spca.core.certificate import Clock, Status
-from pyomo_spca.core.inputs import read_cardinality, read_features, read_matrix
-from pyomo_spca.core.scores import centre_and_scale, scores
+from pyomo_spca.analysis.scores import centre_and_scale, scores
+from pyomo_spca.analysis.solving import read_problem, solve_path
+from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.common.certificate import Status
+from pyomo_spca.core.common.options import Settings, read_cardinality
+from pyomo_spca.core.inputs import read_features, read_matrix
 from pyomo_spca.result import overall_status
-from pyomo_spca.solving import Settings, read_problem, solve_path
 from pyomo_spca.tables import Columns, format_table, make_frame
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def choose_k(
     >>> choose_k(data=data, k_max=8).k
     4
     """
-    clock = Clock(time_limit)
+    settings = Settings.read(time_limit, rel_gap, abs_gap, threads)
     whole = read_matrix(data=data, standardize=standardize)
     k_max = min(read_cardinality(k_max, "k_max"), whole.size)
     left_out = read_features(whole, excluded, "excluded")
@@ -108,11 +109,11 @@ def choose_k(
 
     squares, path_results = [], []
     for done, (training, held_out) in enumerate(splits):
-        share = Clock(clock.remaining / (len(splits) - done))
+        share = settings.clock.share(len(splits) - done)
         fitted = rows[training]
         matrix = read_matrix(data=fitted, standardize=standardize)
         problem = read_problem(matrix, k_max, nonnegative, None, left_out)
-        path = solve_path(problem, Settings(share, rel_gap, abs_gap, threads))
+        path = solve_path(problem, replace(settings, clock=share))
         if share.interrupted:
             raise KeyboardInterrupt
         loadings = np.array([result.loadings for result in path])

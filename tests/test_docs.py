@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pyomo_spca import components, estimator, functions, selection
+from pyomo_spca import estimator, selection
+from pyomo_spca.analysis import components, single
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -29,7 +30,7 @@ def test_the_first_output_shown_is_the_one_printed(capsys):
     assert capsys.readouterr().out in (ROOT / "docs" / "getting-started.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("module", [components, estimator, functions, selection])
+@pytest.mark.parametrize("module", [components, estimator, single, selection])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

@@ -22,4 +22,6 @@ def test_example_runs(script, require_solver, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
-    assert capsys.readouterr().out.strip()
+    printed = capsys.readouterr().out
+    assert re.search(r"\d\.\d", printed)
+    assert not re.search(r"\b(nan|None|inf|infeasible)\b", printed)

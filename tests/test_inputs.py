@@ -66,7 +66,7 @@ def test_bad_input_is_named_and_leaves_the_model_empty(options, message):
         ({"excluded": list("abcdef")}, "every feature is excluded"),
         ({"time_limit": -1}, "time_limit must be zero or more"),
         ({"rel_gap": "1%"}, "rel_gap must be a number"),
-        ({"threads": 0}, "threads must be at least 1"),
+        ({"threads": -1}, "threads must be at least 1"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -1,6 +1,7 @@
 """Time limits, Ctrl-C, progress, threads and clusters."""
 
 import _thread
+import functools
 import os
 import threading
 
@@ -10,9 +11,14 @@ import pyomo.environ as pyo
 import pytest
 
 from pyomo_spca import sparse_pca, sparse_pca_path
-from pyomo_spca.core import anytime, plain
-from pyomo_spca.core.embedded import search as embedded
-from pyomo_spca.core.search import forest
+from pyomo_spca.analysis.solving import new_search
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.methods import scheduler
+from pyomo_spca.core.methods.ladder import Ladder
+from pyomo_spca.core.plain.problem import Problem
+from pyomo_spca.core.support.eigenvalue import Eigenvalue
+from pyomo_spca.core.tree import parallel
 from tests.models import best_variance, correlations, plain_model, solve
 from tests.random_hosts import random_host
 
@@ -23,7 +29,23 @@ SMALL = correlations(60, rows=100)
 @pytest.fixture
 def early_lanes(monkeypatch):
     """Split even a short search between workers."""
-    monkeypatch.setattr(forest, "_SERIAL_WORK", 10**6)
+    monkeypatch.setattr(parallel, "_SERIAL_WORK", 10**6)
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """Treat a small solve as a long one, which spends most of its work on open bounds."""
+    for name in ("FIRST_ROUND", "LONGEST_ROUND"):
+        monkeypatch.setattr(scheduler, name, 20_000)
+    monkeypatch.setattr(scheduler, "_is_late", lambda clock: True)
+
+
+@functools.cache
+def near_optimum():
+    """Return the best value at k = 25 that 0.3 s of work on local search finds."""
+    search = new_search(Problem(Eigenvalue(read_matrix(sigma=NOISE)), 25), Settings.read())
+    search.heuristic.run(3e8)
+    return search.progress.value
 
 
 @pytest.mark.parametrize("seconds", [0, 0.3])
@@ -31,7 +53,7 @@ def test_a_time_limit_returns_a_support_and_a_valid_bound(seconds):
     result = sparse_pca(sigma=NOISE, k=25, time_limit=seconds)
     assert result.status == "time_limit"
     assert result.loadings @ NOISE @ result.loadings == pytest.approx(result.variance)
-    assert result.bound > sparse_pca(sigma=NOISE, k=25, rel_gap=0.2).variance
+    assert result.bound > near_optimum()
     for solver in ("spca.oa", "spca.relax_round"):
         m = plain_model(NOISE, 25)
         assert solve(m, solver, time_limit=seconds).problem.upper_bound > m.goal() > 1
@@ -41,12 +63,13 @@ def test_a_time_limit_returns_a_support_and_a_valid_bound(seconds):
 
 
 @pytest.mark.parametrize("route", ["function", "threads", "model", "host", "master"])
-def test_ctrl_c_returns_a_support_and_a_valid_bound(route):
-    known = sparse_pca(sigma=NOISE, k=25, rel_gap=0.2).variance
+def test_ctrl_c_returns_a_support_and_a_valid_bound(route, request):
+    known = near_optimum()
     m = plain_model(NOISE, 25)
     if route == "host":
         m.row = pyo.Constraint(expr=sum(m.pc.selected.values()) >= 2)
     timer = threading.Timer(1, _thread.interrupt_main)
+    request.addfinalizer(timer.cancel)
     timer.start()
     if route in ("function", "threads"):
         result = sparse_pca(sigma=NOISE, k=25, threads=1 + (route == "threads"))
@@ -58,10 +81,8 @@ def test_ctrl_c_returns_a_support_and_a_valid_bound(route):
     assert bound > max(value, known)
 
 
-def test_every_bound_on_the_way_down_is_valid(monkeypatch):
-    for name in ("_FIRST_ATTEMPT", "_SECOND_ATTEMPT", "_ROUND"):
-        monkeypatch.setattr(plain, name, 20_000)
-    monkeypatch.setattr(plain, "proof_share", lambda clock: 0.05)
+@pytest.mark.usefixtures("short_rounds")
+def test_every_bound_on_the_way_down_is_valid():
     steps = 0
     for seed in range(10):
         sigma = correlations(14, seed, rows=100)
@@ -72,13 +93,11 @@ def test_every_bound_on_the_way_down_is_valid(monkeypatch):
     assert steps > 30
 
 
+@pytest.mark.usefixtures("short_rounds")
 def test_ladders_and_lanes_lose_no_optimum_of_a_host(monkeypatch):
-    monkeypatch.setattr(forest, "_SERIAL_WORK", 1000)
-    monkeypatch.setattr(embedded, "proof_share", lambda clock: 0.2)
-    for name in ("_FIRST_ROUND", "_LONGEST_ROUND"):
-        monkeypatch.setattr(embedded, name, 500_000)
-    climbs, climb = [], anytime.Ladder.run
-    monkeypatch.setattr(anytime.Ladder, "run", lambda *a: climbs.append(1) or climb(*a))
+    monkeypatch.setattr(parallel, "_SERIAL_WORK", 1000)
+    climbs, climb = [], Ladder.run
+    monkeypatch.setattr(Ladder, "run", lambda *a: climbs.append(1) or climb(*a))
     for seed in range(60):
         host = random_host(seed)
         m = host.build()
@@ -90,7 +109,7 @@ def test_tee_prints_progress(capsys):
     sparse_pca(sigma=SMALL, k=4, tee=True)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) >= 2
-    assert lines[-1].endswith("optimal")
+    assert lines[-1].startswith("optimal")
 
 
 def assert_same_as_one_thread(**workers):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats, Ints
+from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.common.memory import require_memory
+from pyomo_spca.core.common.options import read_flag
 from pyomo_spca.core.matrix import DenseMatrix, FactoredMatrix, Matrix
-from pyomo_spca.core.memory import require_memory
 
 #: Data with more features than this, and than rows, is never expanded to p x p.
 MAX_EXPANDED_FEATURES = 1024
@@ -21,19 +22,6 @@ MAX_EXPANDED_FEATURES = 1024
 _SYMMETRY_TOLERANCE = 1e-5
 #: Squares of the entries must neither overflow nor vanish.
 _MAGNITUDE_RANGE = (1e-100, 1e100)
-
-
-def read_cardinality(k: Any, name: str = "k") -> int:
-    """Return k as an int, if it is a whole number of at least 1."""
-    if isinstance(k, np.ndarray) and k.size == 1:
-        k = k.item()
-    if isinstance(k, bool) or not isinstance(k, numbers.Real):
-        raise TypeError(f"{name} must be a whole number, not {k!r}")
-    if not float(k).is_integer():
-        raise ValueError(f"{name} must be a whole number, not {k!r}")
-    if k < 1:
-        raise ValueError(f"{name} must be at least 1, not {k!r}")
-    return int(float(k))
 
 
 def read_features(matrix: Matrix, labels: Iterable[Hashable] | None, name: str) -> Ints:
@@ -55,6 +43,7 @@ def read_matrix(*, sigma: Any = None, data: Any = None, standardize: bool = Fals
     """Return Σ from the matrix itself or from observations, one to a row."""
     if (sigma is None) == (data is None):
         raise TypeError("give exactly one of sigma= (a symmetric matrix) and data= (observations)")
+    standardize = read_flag(standardize, "standardize")
     matrix = _read_data(data, standardize) if sigma is None else _read_sigma(sigma, standardize)
     smallest, largest = _MAGNITUDE_RANGE
     if matrix.magnitude != 0 and not smallest <= matrix.magnitude <= largest:

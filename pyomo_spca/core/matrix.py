@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Floats, Ints
-from pyomo_spca.core.certificate import Clock, OutOfTimeError
-from pyomo_spca.core.memory import require_memory
+from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.common.clock import Clock, OutOfTimeError
+from pyomo_spca.core.common.memory import require_memory
 
 _ENTRIES_PER_STRIP = 2**17
 #: Lower strips would leave a matrix product waiting on memory.
@@ -64,7 +64,7 @@ class Matrix(ABC):
         for start in range(0, self.size, height):
             yield slice(start, min(start + height, self.size))
 
-    def largest_magnitudes(self, count: int, clock: Clock | None = None) -> Floats:
+    def largest_magnitudes(self, count: int, clock: Clock) -> Floats:
         """Return upper bounds on each row's `count` largest off-diagonal magnitudes, descending.
 
         They are exact up to rounding, and kept for later calls. If the clock runs out between
@@ -75,7 +75,7 @@ class Matrix(ABC):
             largest = np.zeros((self.size, count))
             found = min(count, self.size)
             for strip, magnitudes, unit, error in self._magnitude_strips() if count else ():
-                if strip.start and clock and clock.expired:
+                if strip.start and clock.expired:
                     raise OutOfTimeError
                 np.fill_diagonal(magnitudes[:, strip], 0)
                 magnitudes.partition(-found, axis=1)
@@ -95,6 +95,14 @@ class Matrix(ABC):
     @abstractmethod
     def spectrum_bounds(self) -> tuple[float, float]:
         """A lower bound on λmin(Σ) and an upper bound on λmax(Σ). They may be infinite."""
+
+    @cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """What solves have worked out from this matrix, kept for later solves."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: entry for name, entry in vars(self).items() if name != "derived"}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Matrix:
         return self

@@ -5,7 +5,8 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 from pyomo.common.collections import ComponentMap
@@ -21,10 +22,12 @@ from pyomo.contrib.solver.common.util import (
 )
 from pyomo.core.staleflag import StaleFlagManager
 
-from pyomo_spca.core.certificate import Clock, Status, relative_gap
+from pyomo_spca.core.common.certificate import Status, relative_gap
+from pyomo_spca.core.common.options import Settings
 from pyomo_spca.solvers.legacy import LegacyInterface
 from pyomo_spca.version import __version__
 
+_SHARED_OPTIONS = ("time_limit", "rel_gap", "abs_gap", "threads")
 _TERMINATIONS = {
     "optimal": TerminationCondition.convergenceCriteriaSatisfied,
     "infeasible": TerminationCondition.provenInfeasible,
@@ -85,7 +88,7 @@ class SPCASolver(SolverBase):
             results.solution_loader.load_vars()
         return results
 
-    def _solve(self, model: Any, config: Any, clock: Clock) -> Outcome:
+    def _solve(self, model: Any, config: Any, settings: Settings) -> Outcome:
         """Solve `model` without changing it."""
         raise NotImplementedError
 
@@ -105,8 +108,10 @@ class SPCASolver(SolverBase):
     def _results(self, model: Any, config: Any) -> Results:
         results = Results()
         results.timing_info.start_timestamp = datetime.datetime.now(datetime.timezone.utc)
-        clock = Clock(config.time_limit)
-        outcome = self._solve(model, config, clock)
+        settings = Settings.read(*(config[name] for name in _SHARED_OPTIONS))
+        if config.tee:
+            settings = replace(settings, write=partial(_write_line, config.tee))
+        outcome = self._solve(model, config, settings)
         results.solver_name, results.solver_version = self.name, self.version()
         results.solver_config = config
         results.solution_loader = _Solution(model, outcome.values)
@@ -125,7 +130,7 @@ class SPCASolver(SolverBase):
             results.extra_info[name] = entry
         for name, seconds in outcome.times.items():
             results.timing_info[name] = seconds
-        results.timing_info.wall_time = clock.elapsed
+        results.timing_info.wall_time = settings.clock.elapsed
         return results
 
 
@@ -139,9 +144,9 @@ def register(name: str, doc: str) -> Callable[[Any], Any]:
     return decorate
 
 
-def write_line(config: Any, line: str) -> None:
+def _write_line(streams: Any, line: str) -> None:
     """Write a line of the log to wherever `tee` points."""
-    for stream in config.tee:
+    for stream in streams:
         stream.write(line + "\n")
         stream.flush()
 
@@ -182,4 +187,6 @@ def _modern_names(options: Mapping[str, Any]) -> dict[str, Any]:
             modern[new] = given
     if modern.get("solver_options") is None:
         modern.pop("solver_options", None)
+    # Pyomo would take True for one second.
+    Settings.read(*(modern.get(name) for name in _SHARED_OPTIONS))
     return modern

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from pyomo.common.config import ConfigValue, In, NonNegativeInt
-from pyomo.contrib.solver.common.util import IncompatibleModelError
 
-from pyomo_spca.core.certificate import Clock
+from pyomo_spca.core.common.options import Settings
 from pyomo_spca.solvers.base import Outcome, SPCASolver, register
-from pyomo_spca.solvers.masters import choose_master
-from pyomo_spca.solvers.masters.relaxation import choose_relaxation_solver
-from pyomo_spca.solvers.reading import read_model
-from pyomo_spca.solvers.relaxation import Relaxation
-from pyomo_spca.solvers.rounding import find_any_point
-from pyomo_spca.solvers.session import Session
 from pyomo_spca.transformations.socp import STRENGTHS
 
 
@@ -38,27 +30,8 @@ class RelaxRoundSolver(SPCASolver):
     )
     CONFIG.declare("mip_solver", ConfigValue("highs", description="Rounds under the host's rows"))
 
-    def _solve(self, model: Any, config: Any, clock: Clock) -> Outcome:
-        new_master = partial(choose_master, config.mip_solver, {}, config.threads)
-        new_master()  # Refuses a bad mip_solver now, although rounding may never need it.
-        solver = choose_relaxation_solver(config.relaxation_solver, config.solver_options.value())
-        reading = read_model(model)
-        for block in reading.transformed:
-            raise IncompatibleModelError(
-                f"{block.name} is transformed, and spca.relax_round makes its own relaxation. "
-                "Undo the transformation, or solve the model with spca.conic or spca.oa."
-            )
-        reading.require_linear()
-        session = Session(reading, config, clock)
-        progress, host = session.progress, session.host
-        relaxation = Relaxation(progress, host, config, solver, new_master)
-        with session.running(f"spca.relax_round: {relaxation.name}"):
-            if not progress.is_settled:
-                relaxation.run()
-            if progress.point is None and not progress.finished:
-                find_any_point(progress, host, new_master())
-        outcome = session.outcome()
-        outcome.info["relaxation"] = relaxation.name
-        if relaxation.value is not None and reading.has_objective:
-            outcome.info["relaxed_objective"] = reading.user_objective(relaxation.value)
-        return outcome
+    def _solve(self, model: Any, config: Any, settings: Settings) -> Outcome:
+        # Imported here, so that importing the package loads neither SciPy nor numba.
+        from pyomo_spca.solvers.relaxations import relax_and_round
+
+        return relax_and_round(model, config, settings)

@@ -3,75 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.certificate import Clock, OutOfTimeError
-from pyomo_spca.core.host import Host
-from pyomo_spca.core.progress import Progress
-from pyomo_spca.solvers.base import Outcome, write_line
-from pyomo_spca.solvers.log import ProgressTable
-from pyomo_spca.solvers.reading import Reading
+from pyomo_spca.core.common.log import logged
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.model import LinearModel
+from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.reader.reading import Reading
+from pyomo_spca.result import Checkpoint
+from pyomo_spca.solvers.base import Outcome
 
 
 class Session:
-    """Holds the `progress` that the parts of a solve work on.
+    """Holds the `host` and its `progress`, which the methods of a solve work on.
 
-    If the model is unbounded provided that it is feasible, `progress` has no objective: all
-    that is left is to find a point.
+    If the model is unbounded provided that it is feasible, they have no objective: all that is
+    left is to find a point.
     """
 
-    def __init__(self, reading: Reading, config: Any, clock: Clock) -> None:
-        self._reading, self._config, self._clock = reading, config, clock
-        model, tolerance = reading.model, reading.tolerance(config.rel_gap, config.abs_gap)
-        self.progress, self.host = Progress(model, tolerance, clock), Host(model, clock, tolerance)
-        self._has_ray = False
-        if self.progress.bound < math.inf:
+    def __init__(self, reading: Reading, settings: Settings) -> None:
+        self._reading, self._settings, self._has_ray = reading, settings, False
+        self._start(reading.model)
+
+    def bound_by_linear_relaxation(self) -> None:
+        """Make the bound finite, where the columns' bounds leave it infinite."""
+        progress = self.progress
+        if progress.bound < math.inf:
             return
         # The blocks' columns are bounded, so a ray of the relaxation is a ray of the model.
-        relaxation = self.host.relax(model.lower, model.upper)
-        if relaxation.status == "stopped" and not clock.expired:
+        relaxation = self.host.relax(progress.lower, progress.upper)
+        if relaxation.has_ray:
+            self.drop_objective()
+        elif relaxation.bound == math.inf and not progress.clock.expired:
             raise RuntimeError(
                 "HiGHS failed on the model's linear relaxation: check its coefficients"
             )
-        if relaxation.status != "unbounded":
-            self.progress.prove(relaxation.value + tolerance.abs_gap / 2, "linear relaxation")
-            return
-        self._has_ray = True
-        model = replace(model, objective=np.zeros(len(model.objective)), offset=0.0)
-        self.progress, self.host = Progress(model, tolerance, clock), Host(model, clock, tolerance)
+        else:
+            progress.prove(relaxation.bound + progress.tolerance.abs_gap / 2, "linear relaxation")
 
-    @contextmanager
-    def running(self, title: str) -> Iterator[None]:
+    def drop_objective(self) -> None:
+        """Record that the objective grows along a ray."""
+        model, self._has_ray = self.host.model, True
+        self._start(replace(model, objective=np.zeros(len(model.objective)), offset=0.0))
+
+    def running(self, title: str) -> AbstractContextManager[None]:
         """Keep the log, and end quietly on Ctrl-C or a time-out."""
-        table, write = None, partial(write_line, self._config)
-        if self._config.tee:
-            write(title)
-            table = ProgressTable(self.progress, self._reading.user_objective, write)
-            self.progress.report = table.report
-        try:
-            yield
-        except OutOfTimeError:
-            pass
-        except KeyboardInterrupt:
-            self._clock.interrupted = True
-        if table is not None:
-            table.close()
+        return logged(self.progress, title, self._settings.write, self._reading.user_objective)
 
     def outcome(self) -> Outcome:
-        """Return what has been found and proven, and by which part."""
+        """Return what has been found and proven, and by which method."""
         reading, progress, to_user = self._reading, self.progress, self._reading.user_objective
-        status, history = progress.status, progress.history
+        outcome, history = Outcome(progress.status), progress.history
         if self._has_ray:
-            bound, history = to_user(-math.inf if status == "infeasible" else math.inf), []
-            outcome = Outcome("unbounded" if status == "optimal" else status, bound=bound)
+            outcome.bound, history = to_user(math.copysign(math.inf, progress.bound + 1)), []
+            outcome.status = "unbounded" if progress.status == "optimal" else progress.status
         else:
-            outcome = reading.outcome(status, progress.point, progress.value, progress.bound)
+            if progress.point is not None:
+                outcome.values = reading.values(progress.point)
+            if reading.has_objective:
+                outcome.bound = to_user(progress.bound)
+                outcome.value = None if progress.point is None else to_user(progress.value)
         outcome.times.update(progress.seconds)
         outcome.info.update(
             nodes=progress.nodes.total(),
@@ -80,6 +75,11 @@ class Session:
             cuts_by_kind=dict(progress.cuts),
             found_by=progress.found_by,
             proved_by=progress.proved_by,
-            history=tuple((at, to_user(value), to_user(bound)) for at, value, bound in history),
+            history=tuple(Checkpoint(at, *map(to_user, ends)) for at, *ends in history),
         )
         return outcome
+
+    def _start(self, model: LinearModel) -> None:
+        tolerance = self._reading.tolerance(self._settings)
+        self.progress = ModelProgress(model, tolerance, self._settings.clock)
+        self.host = Host(self.progress)

@@ -16,7 +16,9 @@ from pyomo.core.util import target_list
 from pyomo.gdp import Disjunct
 
 from pyomo_spca.block import SparsePCABlockData, find_blocks, loading_error
-from pyomo_spca.core.memory import require_memory
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.memory import require_memory
+from pyomo_spca.transformations.rank_one import rank_one_candidates
 
 _CONTAINERS = (pyo.Block, Disjunct)
 
@@ -37,10 +39,16 @@ def formulation_of(block: SparsePCABlockData) -> Any:
     return block.component(_local_name(str(block.formulation)))
 
 
+def formulation_type(block: SparsePCABlockData) -> type[BlockTransformation] | None:
+    """Return the class that transformed a block, which declares what the formulation can do."""
+    return pyo.TransformationFactory.get_class(block.formulation) if block.formulation else None
+
+
 def is_cone_of_formulation(row: Any) -> bool:
-    """Say whether spca.misdo or spca.socp wrote a row."""
+    """Say whether a lifted formulation, whose rows are convex, wrote a row."""
     owner = row.parent_block().parent_block()
-    return _is_ours(row.parent_component()) and owner.formulation != "spca.miqcp"
+    formulation = _is_ours(row.parent_component()) and formulation_type(owner)
+    return bool(formulation and formulation.LIFTS)
 
 
 def _is_ours(component: Any) -> bool:
@@ -70,6 +78,21 @@ class BlockTransformation(Transformation):
     BYTES_PER_PAIR: ClassVar[int]
     #: Whether the formulation has `lifted` in place of `loading`.
     LIFTS: ClassVar[bool]
+
+    @classmethod
+    def is_exact(cls, block: SparsePCABlockData) -> bool:
+        """Say whether the formulation, as it was applied to a block, is no relaxation."""
+        return False
+
+    @classmethod
+    def recovered_from(cls, block: SparsePCABlockData) -> Iterable[Any]:
+        """Return the variables that need values, even if no row holds them."""
+        return formulation_of(block).entry.values() if cls.LIFTS else ()
+
+    @classmethod
+    def recover(cls, block: SparsePCABlockData, solved: Any) -> Iterator[tuple[Floats, Any]]:
+        """Yield loadings that may stand for a lifted solution, each with the values it implies."""
+        return rank_one_candidates(block, solved)
 
     def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
         """Add the formulation of `block` to its new sub-block `rows`."""
@@ -186,7 +209,7 @@ class BlockTransformation(Transformation):
 
 
 def _local_name(name: str) -> str:
-    return name.removeprefix("spca.")
+    return name.rpartition(".")[2]
 
 
 def _targeted_blocks(model: Any, targets: Any) -> list[SparsePCABlockData]:

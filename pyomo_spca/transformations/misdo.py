@@ -18,7 +18,7 @@ from pyomo.common.config import Bool, ConfigValue
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 
 from pyomo_spca.block import SparsePCABlockData
-from pyomo_spca.transformations.base import BlockTransformation
+from pyomo_spca.transformations.base import BlockTransformation, formulation_of
 from pyomo_spca.transformations.lifting import Lifting
 from pyomo_spca.transformations.psd_cone import PSDCone
 
@@ -37,6 +37,10 @@ class MisdoTransformation(BlockTransformation):
         "integer",
         ConfigValue(True, Bool, "Keep `selected` binary. False gives the semidefinite relaxation."),
     )
+
+    @classmethod
+    def is_exact(cls, block: SparsePCABlockData) -> bool:
+        return bool(formulation_of(block).record.options["integer"])
 
     def _check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
         if block.nonnegative and options["integer"]:

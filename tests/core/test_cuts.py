@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from pyomo_spca.core.certificate import Clock
-from pyomo_spca.core.cuts import MARGIN, exclusion_cut
-from pyomo_spca.core.cuts import VarianceSide as Side
-from pyomo_spca.core.progress import Progress
-from pyomo_spca.core.reach import Reach
-from pyomo_spca.solvers.reading import read_model
-from pyomo_spca.solvers.separators import GershgorinSeparator, SupportSeparator
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.tolerances import MASTER_MARGIN
+from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.core.host.sides import VarianceSide
+from pyomo_spca.core.outer.cuts import exclusion_cut
+from pyomo_spca.core.outer.separators import GershgorinSeparator, SupportSeparator
+from pyomo_spca.reader.linear import read_model
 from tests.models import plain_model
 from tests.random_hosts import random_matrix, supports, variance_range
 
@@ -22,8 +22,9 @@ def test_no_cut_removes_a_feasible_point(seed, sign):
     sigma = random_matrix(rng, p)
     reading = read_model(plain_model(sigma, k, -sign, nonnegative=nonnegative))
     model, (block,) = reading.model, reading.model.blocks
-    progress = Progress(model, reading.tolerance(None, None), Clock())
-    reach, side = Reach(model, block, Clock()), Side(block, sign)
+    settings = Settings.read()
+    progress = ModelProgress(model, reading.tolerance(settings), settings.clock)
+    side = VarianceSide(model, block, sign, settings.clock)
 
     # The columns are the selections, the variance and the choice of a Gershgorin disc.
     every = supports(p, k)
@@ -35,14 +36,14 @@ def test_no_cut_removes_a_feasible_point(seed, sign):
         point[p] = variance_range(sigma, support, nonnegative)[sign > 0] / block.unit
     progress.offer(points[np.argsort(sign * points[:, p])[len(points) // 2], : p + 1], "test")
 
-    separators = [SupportSeparator(reach, side, progress, duality) for duality in (True, False)]
-    separators.append(GershgorinSeparator(reach, side, progress, p + 1))
+    separators = [SupportSeparator(side, progress, duality) for duality in (True, False)]
+    separators.append(GershgorinSeparator(side, progress, p + 1))
     cuts = [cut for separator in separators for cut in separator.initial_cuts()]
     for point in points:
         beyond = point + sign * np.eye(len(point))[p]
         for separator in separators[:2]:
             found = separator.separate(beyond)
-            assert found[0].excess(point) == pytest.approx(0, abs=2 * MARGIN)
+            assert found[0].excess(point) == pytest.approx(0, abs=2 * MASTER_MARGIN)
             cuts += found
     assert max((points[:, cut.columns] @ cut.coefficients).max() - cut.upper for cut in cuts) <= 0
 

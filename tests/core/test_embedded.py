@@ -8,30 +8,31 @@ import pyomo.environ as pyo
 import pytest
 
 from pyomo_spca import SparsePCABlock
-from pyomo_spca.core.certificate import Clock
-from pyomo_spca.core.embedded.search import EmbeddedSearch
-from pyomo_spca.core.host import Host
-from pyomo_spca.core.progress import Progress
-from pyomo_spca.core.search.forest import Workers
-from pyomo_spca.solvers.reading import read_model
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.embedded.search import HostSpace, HostTree
+from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.reader.linear import read_model
+from tests.models import solve
 from tests.random_hosts import random_host, random_matrix
+from tests.test_effort import budget, host_model, hubs, quota, sites
 
 
-def new_search(model):
-    reading, clock = read_model(model), Clock()
-    tolerance = reading.tolerance(None, None)
-    progress = Progress(reading.model, tolerance, clock)
-    host = Host(reading.model, clock, tolerance)
-    return reading, progress, EmbeddedSearch(progress, host, Workers())
+def new_space(model):
+    reading, settings = read_model(model), Settings.read()
+    progress = ModelProgress(reading.model, reading.tolerance(settings), settings.clock)
+    return reading, HostSpace(Host(progress), settings)
 
 
 def check_the_proof_cannot_miss(model, optimum, margin):
     """Search just below the optimum, with no heuristic or MIP solver to find it first."""
-    reading, progress, search = new_search(model)
+    reading, shared = new_space(model)
     level = optimum / reading.user_objective(1.0) - margin / abs(reading.user_objective(1.0))
-    assert search.refute(search.new_walk(), level, math.inf) or progress.finished
-    assert progress.level >= level
-    assert progress.bound >= level
+    tree = HostTree(shared)
+    tree.restart()
+    assert tree.refute(level, math.inf) or tree.progress.finished
+    assert tree.progress.level >= level
+    assert tree.progress.bound >= level
 
 
 def check_random_host(seed):
@@ -126,3 +127,22 @@ def check_structured_host(seed):
 def test_groups_knapsacks_openers_and_benders_rows_lose_no_optimum(first):
     for seed in range(first, first + 30):
         check_structured_host(seed)
+
+
+def test_quotas_become_groups():
+    assert new_space(host_model(quota))[1].groups.limit.tolist() == [1] * 10
+
+
+def test_a_budget_is_priced_and_its_costs_divisor_found():
+    rows = new_space(host_model(budget))[1].space.rows
+    (row,) = rows.knapsacks
+    assert rows.limit[row] / rows.divisor[row] == pytest.approx(30)
+
+
+def test_sites_are_openers():
+    opener = new_space(host_model(sites))[1].space.rows.opener
+    assert opener[:120].tolist() == [121 + i % 11 for i in range(120)]
+
+
+def test_flows_are_priced_by_benders_rows():
+    assert solve(host_model(hubs)).extra_info.cuts_by_kind["benders"] > 0

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from pyomo_spca.core import nonnegative
-from pyomo_spca.core.certificate import Clock, OutOfTimeError
-from pyomo_spca.core.nonnegative import leading_nonnegative
+from pyomo_spca.core.common.clock import Clock, OutOfTimeError
+from pyomo_spca.core.support import nonnegative
+from pyomo_spca.core.support.nonnegative import leading_nonnegative
 
 #: Minus Horn's matrix: the maximum is 0, but no sum of a semidefinite and a nonnegative matrix
 #: proves it.
@@ -35,7 +35,7 @@ def blocks(count):
 
 
 def check(block, level=-np.inf):
-    value, point = leading_nonnegative(block, level)
+    value, point = leading_nonnegative(block, level, Clock(np.inf))
     best, rounding = enumerated_maximum(block), 1e-9 * np.abs(block).max()
     assert point.min() >= 0
     assert point @ point == pytest.approx(1)
@@ -63,7 +63,7 @@ def test_a_maximum_above_the_level_is_found_in_full():
 
 def test_only_a_search_needs_time():
     with pytest.raises(OutOfTimeError):
-        leading_nonnegative(HORN, clock=Clock(0))
+        leading_nonnegative(HORN, -np.inf, Clock(0))
     value, point = leading_nonnegative(HORN, np.inf, Clock(0))
     assert point.min() >= 0
     assert value == pytest.approx(point @ HORN @ point)

@@ -5,21 +5,22 @@ import pyomo.environ as pyo
 import pytest
 
 from pyomo_spca import sparse_pca
-from pyomo_spca.core import plain
-from pyomo_spca.core.relaxation import branching
-from pyomo_spca.core.relaxation.branching import RelaxedTree
-from pyomo_spca.core.support import extreme_component
+from pyomo_spca.core.bounds import branching
+from pyomo_spca.core.bounds.branching import RelaxedTree
+from pyomo_spca.core.common.certificate import Tolerance
+from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.methods import scheduler
+from pyomo_spca.core.plain.tree_search import PlainTree
+from pyomo_spca.core.support.eigenvalue import leading_component
 from tests.models import best_variance, correlations, plain_model, solve
 from tests.random_hosts import random_matrix
 
 
-def first_witness(sigma, k, level):
-    tree = RelaxedTree(sigma, k)
-    tree.start()
-    while not tree.is_closed:
-        if (support := tree.step(level)) is not None:
-            return support
-    return None
+def first_leaf(sigma, k, level):
+    tree = RelaxedTree(Progress(Tolerance(0, 0), Clock(np.inf), np.inf, "test"), sigma, k, None)
+    tree.restart()
+    return tree.next_leaf(level, np.inf)
 
 
 def check_levels(seed):
@@ -27,18 +28,18 @@ def check_levels(seed):
     sigma = random_matrix(rng, 9) if seed % 2 else correlations(11, seed, rows=40)
     k = int(rng.integers(1, 8))
     best = best_variance(sigma, k)
-    assert first_witness(sigma, k, best + 1e-4) is None
-    support = first_witness(sigma, k, best - 1e-7)
+    assert first_leaf(sigma, k, best + 1e-4) is None
+    support = first_leaf(sigma, k, best - 1e-7)
     assert len(support) <= k
     assert np.linalg.eigvalsh(sigma[np.ix_(support, support)])[-1] >= best - 2e-7
 
 
 @pytest.fixture
 def poor_starts(monkeypatch):
-    """Keep local search from finding the witness before the bounds are put to the test."""
+    """Keep local search from finding the leaf before the bounds are put to the test."""
 
     def first_features(matrix, k, clock):
-        return extreme_component(matrix, np.arange(k))
+        return leading_component(matrix, np.arange(k))
 
     monkeypatch.setattr(branching, "first_component", first_features)
 
@@ -53,11 +54,14 @@ def test_it_closes_above_the_optimum_and_not_below(seed):
 def tree_starts(monkeypatch):
     """Return a function that switches the main tree off, and lists the relaxed tree's starts."""
 
+    def idle(tree, work):
+        tree._forest.work += work
+
     def switch():
-        starts, start = [], RelaxedTree.start
-        monkeypatch.setattr(plain.PlainSearch, "refute", lambda *_: False)
-        monkeypatch.setattr(plain, "proof_share", lambda clock: 0.0)
-        monkeypatch.setattr(RelaxedTree, "start", lambda tree: starts.append(start(tree)))
+        starts, start = [], RelaxedTree.restart
+        monkeypatch.setattr(PlainTree, "next_leaf", lambda tree, level, work: idle(tree, work))
+        monkeypatch.setattr(scheduler, "proof_share", lambda clock: 0.0)
+        monkeypatch.setattr(RelaxedTree, "restart", lambda tree: starts.append(start(tree)))
         return starts
 
     return switch

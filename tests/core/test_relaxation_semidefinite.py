@@ -5,11 +5,19 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from pyomo_spca.core.bounds.eigenspace import prove_eigenvalue_bound
+from pyomo_spca.core.bounds.semidefinite import SemidefiniteBound, dominating_matrix
+from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.inputs import read_matrix
 from pyomo_spca.core.matrix import FactoredMatrix
-from pyomo_spca.core.relaxation.eigenspace import prove_eigenvalue_bound
-from pyomo_spca.core.relaxation.semidefinite import SemidefiniteBound, dominating_matrix
-from pyomo_spca.core.support import extreme_component
+from pyomo_spca.core.support.eigenvalue import Eigenvalue
+from pyomo_spca.core.support.nonnegative import Nonnegative
+
+NO_LIMIT = Clock(np.inf)
+
+
+def extreme_component(matrix, support, nonnegative=False):
+    return (Nonnegative if nonnegative else Eigenvalue)(matrix).extreme(support, NO_LIMIT)
 
 
 def random_sigma(seed, size):
@@ -23,7 +31,7 @@ def random_sigma(seed, size):
 
 def best_component(matrix, k, nonnegative=False):
     supports = map(np.array, combinations(range(matrix.size), k))
-    components = (extreme_component(matrix, s, 1, nonnegative) for s in supports)
+    components = (extreme_component(matrix, s, nonnegative) for s in supports)
     return max(components, key=lambda component: component.variance)
 
 
@@ -39,8 +47,8 @@ def bounds_of(relaxation, steps):
 @pytest.mark.parametrize("seed", range(24))
 def test_every_bound_covers_the_optimum_and_the_last_is_near_it(seed, nonnegative):
     matrix, k = read_matrix(sigma=random_sigma(seed, 7)), 1 + seed % 7
-    poor_start = extreme_component(matrix, np.arange(k), 1, nonnegative)
-    bounds = bounds_of(SemidefiniteBound(matrix, k, poor_start, nonnegative), 25)
+    poor_start = extreme_component(matrix, np.arange(k), nonnegative)
+    bounds = bounds_of(SemidefiniteBound(matrix, k, poor_start, NO_LIMIT, nonnegative), 25)
     optimum = best_component(matrix, k, nonnegative).variance
     assert bounds == sorted(bounds, reverse=True)
     assert optimum <= bounds[-1] <= optimum + 0.05 * matrix.magnitude
@@ -60,7 +68,7 @@ def test_any_multipliers_give_a_valid_bound(seed):
 def test_features_outside_the_active_set_are_covered(seed):
     matrix, k = read_matrix(sigma=random_sigma(seed, 9)), 2 + seed % 3
     start = extreme_component(matrix, np.arange(k))
-    relaxation = SemidefiniteBound(matrix, k, start, max_active=3 + seed % 5)
+    relaxation = SemidefiniteBound(matrix, k, start, NO_LIMIT, max_active=3 + seed % 5)
     assert best_component(matrix, k).variance <= bounds_of(relaxation, 12)[-1] < np.inf
 
 
@@ -70,7 +78,7 @@ def test_a_planted_factor_in_wide_data_is_found_and_proven_from_few_features():
     data[100:130] += 1.5 * rng.standard_normal(200)
     matrix = FactoredMatrix(data / np.sqrt(200), np.empty((600, 0)), range(600))
     start = extreme_component(matrix, np.arange(100, 120))
-    relaxation = SemidefiniteBound(matrix, 20, start, max_active=60)
+    relaxation = SemidefiniteBound(matrix, 20, start, NO_LIMIT, max_active=60)
     bound = bounds_of(relaxation, 40)[-1]
     value = extreme_component(matrix, np.argsort(relaxation.scores)[-20:]).variance
     assert start.variance < value <= bound < 1.001 * value
@@ -82,7 +90,7 @@ def test_a_better_block_with_no_link_to_the_start_is_found():
     sigma[:5, :5] += 1
     sigma[100:105, 100:105] += 2
     matrix = read_matrix(sigma=sigma)
-    relaxation = SemidefiniteBound(matrix, 5, extreme_component(matrix, np.arange(5)))
+    relaxation = SemidefiniteBound(matrix, 5, extreme_component(matrix, np.arange(5)), NO_LIMIT)
     assert 11 <= bounds_of(relaxation, 30)[-1] < 11.01
     assert sorted(np.argsort(relaxation.scores)[-5:]) == list(range(100, 105))
 
@@ -92,7 +100,9 @@ def test_the_bound_follows_a_change_of_units_or_a_shift(unit, shift):
     sigma, bounds = random_sigma(0, 9), []
     for entries in (sigma, unit * sigma + shift * np.eye(9)):
         matrix = read_matrix(sigma=entries)
-        bounds.append(bounds_of(SemidefiniteBound(matrix, 4, best_component(matrix, 4)), 3)[-1])
+        bounds.append(
+            bounds_of(SemidefiniteBound(matrix, 4, best_component(matrix, 4), NO_LIMIT), 3)[-1]
+        )
     assert (bounds[1] - shift) / unit == pytest.approx(bounds[0], rel=1e-4)
 
 
@@ -100,7 +110,7 @@ def test_the_bound_follows_a_change_of_units_or_a_shift(unit, shift):
 def test_degenerate_matrices_converge(sigma):
     matrix = read_matrix(sigma=sigma)
     start = best_component(matrix, 2)
-    relaxation = SemidefiniteBound(matrix, 2, start)
+    relaxation = SemidefiniteBound(matrix, 2, start, NO_LIMIT)
     assert start.variance <= bounds_of(relaxation, 100)[-1] < start.variance + 1e-4
     assert relaxation.converged
 

@@ -8,11 +8,13 @@ import scipy.sparse
 
 from pyomo_spca import sparse_pca, sparse_pca_path
 from pyomo_spca.core import inputs
-from pyomo_spca.core.certificate import Clock
-from pyomo_spca.core.search import store
-from pyomo_spca.core.search.rows import cardinality_rows
-from pyomo_spca.core.search.tree import Side, Space, Tree
-from pyomo_spca.core.side_matrix import SideMatrix
+from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.plain.problem import Problem
+from pyomo_spca.core.plain.tree_search import plain_space
+from pyomo_spca.core.support.base import BoundingMatrix
+from pyomo_spca.core.support.eigenvalue import Eigenvalue
+from pyomo_spca.core.tree import store
+from pyomo_spca.core.tree.tree import Tree
 
 
 def random_matrix(rng, size):
@@ -39,14 +41,15 @@ def all_values(sigma, k):
     return supports, np.linalg.eigvalsh(sigma[supports[:, :, None], supports[:, None, :]])[:, -1]
 
 
-def witnesses_above(matrix, k, level):
+def leaves_above(matrix, k, level):
     size = matrix.size
-    space = Space([Side(SideMatrix(matrix), k, np.arange(size), size)], cardinality_rows(size, k))
-    tree = Tree(space)
+    clock = Clock(np.inf)
+    space = plain_space(Problem(Eigenvalue(matrix), int(k)), [BoundingMatrix(matrix)], clock)
+    tree = Tree(space, clock)
     tree.load([space.root(np.append(np.zeros(size), level), np.append(np.ones(size), np.inf))])
     found = []
-    while (witness := tree.next_witness(np.inf, Clock())) is not None:
-        found.append(tuple(np.flatnonzero(witness[:size])))
+    while (leaf := tree.next_leaf(np.inf)) is not None:
+        found.append(tuple(np.flatnonzero(leaf[:size])))
     return found
 
 
@@ -54,7 +57,7 @@ def check_finds_exactly_the_best_few(matrix, sigma, k, rng):
     supports, values = all_values(sigma, k)
     rounding = 1e-10 * (np.abs(sigma).max() or 1.0)
     level = np.sort(values)[-min(rng.integers(1, 20), len(values))] - 10 * rounding
-    found = witnesses_above(matrix, k, level)
+    found = leaves_above(matrix, k, level)
     assert len(found) == len(set(found))
     assert set(found) >= set(map(tuple, supports[values > level + rounding]))
     assert set(found) <= set(map(tuple, supports[values > level - rounding]))

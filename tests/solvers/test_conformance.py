@@ -1,12 +1,12 @@
 """Every master, with every choice of cuts, against enumeration."""
 
-import itertools
-
 import pyomo.environ as pyo
 import pytest
 from pyomo.contrib.appsi.solvers import Highs
 from pyomo.contrib.solver.common.factory import SolverFactory
 
+from pyomo_spca.core.embedded.neighbourhoods import NeighbourhoodSearch
+from pyomo_spca.core.methods.proof import Proof
 from tests.models import best_variance, correlations, plain_model, solve, transformed
 from tests.random_hosts import random_host
 
@@ -18,19 +18,35 @@ MASTERS = {
     **{f"{name}_direct": f"{name}_direct" for name in ("gurobi", "cplex", "xpress", "scip")},
 }
 LAZY = ["gurobi", "cplex", "xpress", "scip", "gurobi_persistent_v2", "xpress_persistent_v2"]
-FAMILIES = ("duality", "gershgorin", "search")
-CUTS = [cuts for count in range(4) for cuts in itertools.combinations(FAMILIES, count)]
+CUTS = [(), ("duality",), ("gershgorin",), ("duality", "gershgorin")]
 
 
 @pytest.mark.parametrize("cuts", CUTS, ids="+".join)
 @pytest.mark.parametrize("name", MASTERS)
 def test_random_hosts_equal_enumeration(name, cuts, require_solver):
     require_solver(MASTERS[name])
-    first = 8 * CUTS.index(cuts)
-    for seed in range(first, first + 8):
+    first, called = 12 * CUTS.index(cuts), 0
+    for seed in range(first, first + 12):
         host = random_host(seed)
         model = host.build()
-        host.check(model, solve(model, mip_solver=name, cuts=cuts))
+        host.check(model, results := solve(model, mip_solver=name, cuts=cuts))
+        called += results.extra_info.rounds > 0
+    assert called >= 9
+
+
+@pytest.mark.parametrize("name", ["highs", "glpk", "cbc", *LAZY])
+def test_a_master_takes_over_from_the_search(name, require_solver, monkeypatch):
+    require_solver(MASTERS[name])
+    for method in (Proof, NeighbourhoodSearch):
+        monkeypatch.setattr(method, "share", lambda self, elapsed: float(elapsed == 0))
+        monkeypatch.setattr(method, "run", lambda self, work, run=method.run: run(self, 1e5) + 1)
+    called = 0
+    for seed in range(50, 70):
+        host = random_host(seed)
+        model = host.build()
+        host.check(model, results := solve(model, mip_solver=name))
+        called += results.extra_info.rounds > 0
+    assert called >= 5
 
 
 @pytest.mark.parametrize("name", MASTERS)

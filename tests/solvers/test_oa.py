@@ -14,7 +14,7 @@ from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.results import TerminationCondition
 from pyomo.contrib.solver.common.util import IncompatibleModelError, NoOptimalSolutionError
 
-from pyomo_spca.solvers.masters import MasterError
+from pyomo_spca.core.common.errors import MasterError
 from tests.models import best_variance, correlations, plain_model, snapshot, solve
 
 SIGMA = correlations(9)

@@ -8,8 +8,8 @@ import pytest
 from pyomo.contrib.solver.common.factory import SolverFactory
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 
-from pyomo_spca.solvers import relaxation
-from pyomo_spca.solvers.masters import MasterError
+from pyomo_spca.core.common.errors import MasterError
+from pyomo_spca.solvers import relaxations
 from tests.models import best_variance, correlations, plain_model, snapshot, solve, transformed
 from tests.random_hosts import random_host, random_matrix
 
@@ -38,7 +38,7 @@ def check_random_host(seed, **options):
 @pytest.mark.parametrize("route", ["default", "large", "cones", "cuts"])
 def test_random_hosts_get_a_feasible_point_and_a_valid_bound(route, monkeypatch):
     if route == "large":
-        monkeypatch.setattr(relaxation, "_SMALL", 0)
+        monkeypatch.setattr(relaxations, "_SMALL", 0)
     options = {"cones": {"strength": "strong"}, "cuts": {"eigenvector_cuts": 2}}.get(route, {})
     for seed in range(40):
         check_random_host(seed, **options)
@@ -47,7 +47,7 @@ def test_random_hosts_get_a_feasible_point_and_a_valid_bound(route, monkeypatch)
 @pytest.mark.parametrize("strength", ["standard", "strong"])
 @pytest.mark.parametrize("seed", range(12))
 def test_the_method_on_arrays_brackets_the_cone_program(seed, strength, monkeypatch):
-    monkeypatch.setattr(relaxation, "_SMALL", 0)
+    monkeypatch.setattr(relaxations, "_SMALL", 0)
     rng = np.random.default_rng(seed)
     sigma, k = random_matrix(rng, 8), int(rng.integers(2, 8))
     m = transformed(plain_model(sigma, k), "spca.socp", strength=strength)

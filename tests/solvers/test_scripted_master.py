@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from pyomo_spca.core.progress import InvalidBoundError
-from pyomo_spca.solvers.masters import Master, MasterResult
+from pyomo_spca.core.common.errors import InvalidBoundError
+from pyomo_spca.core.outer.master import MasterResult
+from pyomo_spca.solvers.backends.generic import GenericMaster
 from tests.models import best_variance, correlations, plain_model, snapshot, solve
 
 SIGMA = correlations(8)
@@ -18,13 +19,13 @@ def solve_with(monkeypatch):
     """Return a function that solves with each result after the first rewritten by a script."""
 
     def run(script, model=None, **options):
-        honest, calls = Master.solve, []
+        honest, calls = GenericMaster.solve, []
 
         def scripted(self, *arguments, **keywords):
             calls.append(honest(self, *arguments, **keywords))
             return calls[0] if len(calls) == 1 else script(calls[-1])
 
-        monkeypatch.setattr(Master, "solve", scripted)
+        monkeypatch.setattr(GenericMaster, "solve", scripted)
         return solve(model or plain_model(SIGMA, 3), cuts=(), **options)
 
     return run
@@ -45,7 +46,7 @@ def test_optimal_without_a_bound_is_no_certificate(solve_with):
 
 @pytest.mark.parametrize(("status", "bound"), [("optimal", 0.0), ("infeasible", -math.inf)])
 def test_a_bound_below_a_known_value_is_an_error(solve_with, status, bound):
-    with pytest.raises(InvalidBoundError, match="highs reported .* a known feasible point"):
+    with pytest.raises(InvalidBoundError, match="master reported .* a known feasible point"):
         solve_with(lambda _: MasterResult(status, bound, [], 0))
 
 

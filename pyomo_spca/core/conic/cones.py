@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from pyomo_spca.core.arrays import Bools, Floats, Ints
+from pyomo_spca.core.common.arrays import Bools, Floats, Ints
 
 #: A multiplier this far below the largest is an interior-point solver's zero.
 _NEGLIGIBLE = 1e-8

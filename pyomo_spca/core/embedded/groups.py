@@ -10,32 +10,32 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Ints
-from pyomo_spca.core.embedded.host_rows import HostRows
-from pyomo_spca.core.linear_model import BlockColumns
+from pyomo_spca.core.common.arrays import Ints
+from pyomo_spca.core.embedded.kernel_rows import KernelRows
+from pyomo_spca.core.host.model import BlockColumns
 
 
 class Groups:
     """Groups from rows that count selections, and from cliques of pairwise conflicts."""
 
-    def __init__(self, rows: HostRows, blocks: Iterable[BlockColumns]) -> None:
+    def __init__(self, rows: KernelRows, blocks: Iterable[BlockColumns]) -> None:
         self._rows = rows
         #: By column: its group, or -1.
         self.group = np.full(len(rows.lower), -1)
         self._limits: list[int] = []
         #: The rows that tell the bound nothing more than the groups and `most_selected` do.
         self.covered = np.zeros(len(rows.limit), bool)
-        #: For each block, how many features the rows let it select.
-        self.most_selected = [self._read_block(block) for block in blocks]
+        #: By the column of a block's variance: how many features the rows let it select.
+        self.most_selected = {block.variance: self._read_block(block) for block in blocks}
         self.limit = np.array(self._limits, np.int64)
 
     def _read_block(self, block: BlockColumns) -> int:
         in_block = np.zeros(len(self.group), bool)
         in_block[block.selected] = True
-        room, part = self._rows.room(in_block), self._rows.matrix[:, block.selected]
+        slack, part = self._rows.slack(in_block), self._rows.matrix[:, block.selected]
         counts, lengths = np.diff(part.indptr), np.diff(self._rows.matrix.indptr)
         most, quotas, conflicts = block.k, [], []
-        for row in np.flatnonzero((counts > 1) & np.isfinite(room)):
+        for row in np.flatnonzero((counts > 1) & np.isfinite(slack)):
             at = slice(part.indptr[row], part.indptr[row + 1])
             costs, members = np.sort(part.data[at]), block.selected[part.indices[at]]
             is_count = costs[0] == costs[-1] and counts[row] == lengths[row]
@@ -44,7 +44,7 @@ class Groups:
             self.covered[row] |= is_count and is_whole
             if costs[0] <= 0:
                 continue
-            limit = int(np.count_nonzero(costs.cumsum() <= room[row] + 1e-12 * abs(room[row])))
+            limit = int(np.count_nonzero(costs.cumsum() <= slack[row] + 1e-12 * abs(slack[row])))
             if is_whole:
                 most = min(most, limit)
             elif len(members) == 2 and limit == 1:

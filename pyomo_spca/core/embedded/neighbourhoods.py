@@ -1,4 +1,4 @@
-"""Small sets of features that are likely to hold a better point than the incumbent.
+"""Large-neighbourhood search: small sets of features that may hold a better point.
 
 The tree is quick on a few features, and its bounds only bite once the level is high. So a
 search of such sets, with every other feature left out, is the heuristic for all host models.
@@ -12,41 +12,64 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyomo_spca.core.arrays import Ints
-from pyomo_spca.core.heuristics import LocalSearch, pair_gain
-from pyomo_spca.core.host import Host
-from pyomo_spca.core.progress import Progress
-from pyomo_spca.core.reach import Reach
-from pyomo_spca.core.side_matrix import SideMatrix
-from pyomo_spca.core.support import leading_eigenpair
+from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.embedded.search import HostSpace, HostTree
+from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.core.host.sides import VarianceSide
+from pyomo_spca.core.methods.scheduler import Method
+from pyomo_spca.core.support.eigenvalue import leading_eigenpair
+from pyomo_spca.core.support.local_search import LocalSearch, pair_gain
 
 #: How many features a neighbourhood holds for each one that may be selected.
 _NARROW, _WIDE = 3, 6
-#: How many of the incumbent's features a shake frees, over all blocks.
+#: How many of the incumbent's features a random neighbourhood frees, over all blocks.
 _SHAKEN = 10
+_WORK_PER_BOX = 30_000_000
+#: Its share falls from the most to the least once it has worked this long without a gain.
+_MOST_SHARE, _LEAST_SHARE, _PATIENCE = 0.6, 0.05, 30_000_000
 _NONE: Ints = np.empty(0, np.int64)
 #: The columns to hold at 1, and the features that each block may use.
 _Neighbourhood = tuple[Ints, list[Ints]]
 
 
-class Neighbourhoods:
-    """An endless series of boxes, which starts afresh around each new incumbent."""
+class NeighbourhoodSearch(Method):
+    """Searches an endless series of boxes, which starts afresh around each new incumbent."""
 
-    def __init__(self, progress: Progress, host: Host, group: Ints) -> None:
-        self._progress = progress
-        self._blocks = [_BlockNeighbourhoods(reach, group) for reach in host.reaches]
+    def __init__(self, shared: HostSpace, proof: HostTree) -> None:
+        self._shared, self._proof, self._progress = shared, proof, shared.host.progress
+        sides = {side.column: side for side in reversed(shared.host.searched_sides)}
+        self._blocks = [
+            _BlockNeighbourhoods(sides[b.variance], shared) for b in shared.host.model.blocks
+        ]
         self._random = np.random.default_rng(0)
         self._value, self._series = -math.inf, self._afresh()
+        self._tree, self._box_stop, self._work_at_gain = HostTree(shared), -1.0, 0.0
+        # On wide data, one node of the proof at a low level costs more than many boxes.
+        self._patience = _PATIENCE + sum(len(block.columns) ** 2 for block in self._blocks) * 5
 
-    def next_fixings(self) -> tuple[Ints, Ints]:
-        """Return the columns of the selections to hold at 1, and those to hold at 0."""
+    def share(self, elapsed: float) -> float:
+        idle = (self._tree.work - self._work_at_gain) / self._patience
+        return 0.0 if self._proof.is_closed else max(_LEAST_SHARE, _MOST_SHARE / (1 + idle * idle))
+
+    def run(self, work: float) -> float:
+        tree, start = self._tree, self._tree.work
+        while tree.work < start + work and not self._progress.finished:
+            if tree.is_closed or tree.work >= self._box_stop:
+                tree.restart(self._next_box())
+                self._box_stop = tree.work + _WORK_PER_BOX
+            tree.advance(-math.inf, min(start + work, self._box_stop) - tree.work)
+        return tree.work - start
+
+    def _next_box(self) -> tuple[Floats, Floats]:
         if self._progress.value > self._value:
             self._value, self._series = self._progress.value, self._around_incumbent()
-        kept, allowed = next(self._series)
-        is_excluded = np.zeros(len(self._progress.lower), bool)
+            self._work_at_gain = self._tree.work
+        (kept, allowed), (lower, upper) = next(self._series), self._shared.box()
         for block, features in zip(self._blocks, allowed, strict=True):
-            is_excluded[np.delete(block.columns, features)] = True
-        return kept, np.flatnonzero(is_excluded & (self._progress.lower == 0))
+            excluded = np.delete(block.columns, features)
+            upper[excluded] = lower[excluded]
+        lower[kept] = 1
+        return lower, upper
 
     def _afresh(self) -> Iterator[_Neighbourhood]:
         while True:
@@ -55,7 +78,7 @@ class Neighbourhoods:
     def _around_incumbent(self) -> Iterator[_Neighbourhood]:
         progress, blocks = self._progress, self._blocks
         assert progress.point is not None
-        held = [block.reach.support(progress.point) for block in blocks]
+        held = [block.block.support(progress.point) for block in blocks]
         columns = [block.columns[support] for block, support in zip(blocks, held, strict=True)]
 
         def around_all(breadth: int) -> list[Ints]:
@@ -79,12 +102,11 @@ class Neighbourhoods:
 class _BlockNeighbourhoods:
     """The neighbourhoods of one block."""
 
-    def __init__(self, reach: Reach, group: Ints) -> None:
-        block = reach.block
-        self.reach, self.columns, self._group = reach, block.selected, group[block.selected]
-        self._side = SideMatrix(block.matrix, (reach.sides or (1,))[0], block.nonnegative)
-        everything = np.ones(block.matrix.size, bool)
-        self._local = LocalSearch(self._side, block.k, np.empty(0, np.int64), everything)
+    def __init__(self, side: VarianceSide, shared: HostSpace) -> None:
+        self.block = block = side.block
+        self.columns, self._group = block.selected, shared.groups.group[block.selected]
+        self._matrix = side.function.bounding_matrices()[0]
+        self._local = LocalSearch(self._matrix, block.k, shared.settings.clock)
         self._seeds = self._local.seeds()
         self._visits = np.zeros(block.matrix.size, np.int64)
 
@@ -95,13 +117,13 @@ class _BlockNeighbourhoods:
         self._visits[centre] += 1
         return centre
 
-    def around(self, centre: Ints, breadth: int, progress: Progress) -> Ints:
+    def around(self, centre: Ints, breadth: int, progress: ModelProgress) -> Ints:
         """Return the features that would add most to a support, and the best of each group."""
-        rows = self._side.rows(centre)
+        rows = self._matrix.rows(centre)
         value, vector = leading_eigenpair(rows[:, centre])
-        scores = pair_gain(value, vector @ rows, self._side.diagonal)
+        scores = pair_gain(value, vector @ rows, self._matrix.diagonal)
         scores[centre] = np.inf
         scores[progress.upper[self.columns] == 0] = -np.inf
-        order, k = np.argsort(-scores, kind="stable"), self.reach.block.k
+        order, k = np.argsort(-scores, kind="stable"), self.block.k
         _, leaders = np.unique(self._group[order], return_index=True)
         return order[np.union1d(np.arange(min(breadth * k, len(order))), np.sort(leaders)[:k])]

@@ -1,0 +1,1 @@
+"""The calls that need no Pyomo model."""

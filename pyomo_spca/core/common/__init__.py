@@ -1,0 +1,1 @@
+"""What every solve shares: its options, clock, tolerances, incumbent, bound and log."""

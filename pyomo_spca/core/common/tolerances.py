@@ -1,0 +1,34 @@
+"""Every tolerance that a certificate depends on. Constants elsewhere only tune speed."""
+
+#: The least gap that is proven, as a fraction of the objective's scale.
+LEAST_GAP = 1e-9
+#: The same, in a model with cones.
+LEAST_CONIC_GAP = 1e-5
+#: A bound is contradicted by a value this fraction of the objective's terms above it.
+CONTRADICTION = 1e-6
+
+#: The error of a sum, as a fraction of its terms' magnitudes.
+SUM_ERROR = 1e-14
+#: What is left of a sum is zero if it is below this fraction of the terms.
+CANCELLATION = 1e-13
+#: The error of a support's value, as a fraction of the spectral radius on it.
+EIGENVALUE_ERROR = 1e-11
+#: Unit vectors whose inner product is at most this are orthogonal.
+ORTHOGONALITY = 1e-11
+
+#: How far a row, or a variance, may pass its limit in the scaled model.
+FEASIBILITY = 1e-7
+#: The residual up to which a point is inside its cones, relative to the rows' size.
+CONIC_FEASIBILITY = 1e-6
+#: A value that we computed is whole if it is this near to an integer.
+INTEGRALITY = 1e-9
+#: The same for a bound or a fixed value in the user's model, which a solver may have written.
+INPUT_INTEGRALITY = 1e-6
+
+#: Every limit on a variance that a master sees is this much too generous. A point that is
+#: feasible only to the last digit can be lost in presolve, and a wrong optimum comes back.
+MASTER_MARGIN = 1e-4
+#: Added to a master's bound: about the least difference that a MIP solver can tell.
+MASTER_RESOLUTION = 5e-7
+#: A solver may drop a coefficient as small as this, which would make a cut too tight.
+LEAST_COEFFICIENT = 1e-7

@@ -1,0 +1,1 @@
+"""The linear model around the blocks, and the programs that it takes."""

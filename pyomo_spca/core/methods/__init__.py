@@ -1,0 +1,1 @@
+"""The scheduler, and the methods that serve any search."""

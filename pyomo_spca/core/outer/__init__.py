@@ -1,0 +1,1 @@
+"""Outer approximation: the cuts, and the loop that gives them to a master."""

@@ -1,0 +1,258 @@
+"""Outer approximation: a MIP solver proposes points, and cuts remove those that are wrong."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.common.tolerances import MASTER_MARGIN, MASTER_RESOLUTION
+from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.model import LinearModel
+from pyomo_spca.core.host.scaling import TYPICAL_SIZE
+from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Method
+from pyomo_spca.core.outer.cone_separator import ConeSeparator
+from pyomo_spca.core.outer.cuts import Cut, Separator, exclusion_cut, is_violated
+from pyomo_spca.core.outer.master import Master, MasterResult
+from pyomo_spca.core.outer.separators import GershgorinSeparator, SupportSeparator
+from pyomo_spca.core.outer.swap_cuts import SwapWalk
+
+#: The loop's name in logs and results.
+SOURCE = "master"
+#: A round cuts off this many more neighbours than the last, as the solves grow dearer.
+_NEIGHBOUR_STEP = 20
+#: The most neighbours in a round, and the most coefficients in their cuts.
+_MAX_NEIGHBOURS, _MAX_ENTRIES = 400, 50_000
+
+
+#: The fraction of its terms by which the objective may fall short of the incumbent's.
+_CUTOFF_MARGIN = 1e-4
+#: A master that is stopped starts its tree afresh. So each turn is at least this long, and this
+#: many times as long as those before it together, while it trails the search and while it leads.
+_FIRST_TURN = 0.3 * WORK_PER_SECOND
+_TRAILING_GROWTH, _LEADING_GROWTH = 1.0, 16.0
+_TRAILING_SHARE, _LEADING_SHARE = 0.08, 20.0
+
+
+class OuterApproximation(Method):
+    """Solves the master again and again. Nothing is built before its first turn."""
+
+    name = SOURCE
+
+    def __init__(
+        self, host: Host, master: Master, cuts: Collection[str], cones: ConeSeparator | None = None
+    ) -> None:
+        self._progress = progress = host.progress
+        self._host, self._master, self._spent = host, master, 0.0
+        #: Says whether the model suits a MIP solver better than the search beside it.
+        self.leads: Callable[[], bool] = lambda: True
+        self._families, self._cones = cuts, cones
+        self._separators: list[Separator] | None = None
+        self._walks: dict[Separator, SwapWalk] = {}
+        self._width = len(progress.model.lower)
+        self._rows: set[bytes] = set()
+        self._counted: set[bytes] = set()
+        self._completed: set[bytes] = set()
+        #: The combinations of supports that the master no longer covers, and their best bound.
+        self._excluded: set[bytes] = set()
+        self._excluded_bound = -math.inf
+        #: Master solves so far.
+        self.rounds = 0
+        #: Whether more time would be of no use, although the gap is open.
+        self.is_stalled = False
+
+    def share(self, elapsed: float) -> float:
+        leads = self.leads()
+        growth = _LEADING_GROWTH if leads else _TRAILING_GROWTH
+        self.least_turn = max(_FIRST_TURN, growth * self._spent)
+        return 0.0 if self.is_stalled else _LEADING_SHARE if leads else _TRAILING_SHARE
+
+    def run(self, work: float) -> float:
+        progress, start = self._progress, time.perf_counter()
+        if self._separators is None:
+            self._set_up()
+        turn = Clock(work / WORK_PER_SECOND)
+        while not (progress.finished or self.is_stalled or turn.expired):
+            self._round(min(turn.remaining, progress.clock.remaining))
+        self._spent += (spent := (time.perf_counter() - start) * WORK_PER_SECOND)
+        return spent
+
+    def _set_up(self) -> None:
+        progress, width, has_discs = self._progress, self._width, "gershgorin" in self._families
+        self._separators = [self._cones] if self._cones else []
+        for side in self._host.sides:
+            if has_discs:
+                self._separators.append(GershgorinSeparator(side, progress, width))
+                width += side.block.matrix.size
+            separator = SupportSeparator(side, progress, "duality" in self._families)
+            self._separators.append(separator)
+            if not self._master.is_lazy:
+                self._walks[separator] = SwapWalk(separator, progress, has_discs)
+        cuts = [cut for s in self._separators for cut in self._noted(s, s.initial_cuts())]
+        if not progress.finished:
+            self._master.load(_with_binaries(progress.model, width - self._width))
+            self._add_rows(cuts)
+
+    def _round(self, seconds: float) -> None:
+        """Solve the master once, take its bound, and cut off the points that it found."""
+        progress, tolerance = self._progress, self._progress.tolerance
+        margins = np.zeros(self._width)
+        margins[[block.variance for block in progress.model.blocks]] = MASTER_MARGIN
+        margins[progress.model.is_integer] = 0
+        self._master.set_bounds(progress.lower - margins, progress.upper + margins)
+        self._add_rows(self._cutoff())
+        start = time.perf_counter()
+        result = self._master.solve(
+            min(seconds, progress.clock.remaining),
+            rel_gap=tolerance.rel_gap / 2,
+            abs_gap=tolerance.allowance(0.0 if progress.point is None else progress.value) / 4,
+            separate=self._separate_lazily,
+        )
+        had_time_left = time.perf_counter() - start < 0.9 * seconds - 0.5
+        self.rounds += 1
+        progress.nodes[SOURCE] += result.nodes
+        if result.status == "interrupted":
+            progress.clock.interrupt()
+        cuts = [cut for point in result.points for cut in self._examine(point)]
+        self._take_bound(result)
+        progress.report(SOURCE)
+        if cuts:
+            cuts += self._cut_neighbours(result.points[0])
+        if progress.finished or self._add_rows(cuts):
+            return
+        # No new cut, and the gap is open: tolerances, or a master that gives no tight bound.
+        if result.status == "optimal" and result.points:
+            self.is_stalled = not self._add_rows(self._exclude(result.points[0]))
+        else:
+            self.is_stalled = result.status != "stopped" or had_time_left
+
+    def _take_bound(self, result: MasterResult) -> None:
+        progress, known = self._progress, self._progress.point
+        bound = max(result.bound + MASTER_RESOLUTION, self._excluded_bound)
+        # Only an incumbent that the master could have chosen can expose a wrong bound.
+        is_covered = known is not None and self._master_allows(known)
+        (progress.prove if is_covered else progress.prove_of_better)(bound, SOURCE)
+
+    def _master_allows(self, point: Floats) -> bool:
+        progress = self._progress
+        is_inside = (progress.lower <= point).all() and (point <= progress.upper).all()
+        return bool(is_inside) and _key(self._host.supports(point)) not in self._excluded
+
+    def _examine(self, point: Floats) -> list[Cut]:
+        """Make what feasible point we can of a master's point, and return the cuts it violates."""
+        self._complete(point)
+        return [cut for s in self._separators or () for cut in self._noted(s, s.separate(point))]
+
+    def _cut_neighbours(self, start: Floats) -> list[Cut]:
+        """Return cuts for the points near a master's that it would propose next."""
+        cuts = []
+        count = min(_NEIGHBOUR_STEP * self.rounds, _MAX_NEIGHBOURS, _MAX_ENTRIES // self._width)
+        for walk in self._walks.values():
+            for point in itertools.islice(walk.points(start), count):
+                if walk.separator.may_improve(point):
+                    self._complete(point)
+                cuts += self._noted(walk.separator, walk.separator.separate(point))
+        return cuts
+
+    def _noted(self, separator: Separator, cuts: list[Cut]) -> list[Cut]:
+        for cut in cuts if separator in self._walks else ():
+            self._walks[separator].remember(cut)
+        return cuts
+
+    def _complete(self, point: Floats) -> None:
+        """Offer the best point that has the same integers."""
+        if self._cones:
+            self._progress.offer(self._cones.complete(point), SOURCE)
+            return
+        supports, integers = self._host.supports(point), np.flatnonzero(self._host.is_other_integer)
+        fixed = integers, point[integers].round() + 0.0
+        if (key := _key([*supports, *fixed])) not in self._completed:
+            self._completed.add(key)
+            self._progress.offer(self._host.complete(supports, fixed).point, SOURCE)
+
+    def _separate_lazily(self, point: Floats) -> list[Cut] | None:
+        """Return the cuts for a candidate inside the master's tree, or None if we are done."""
+        progress = self._progress
+        cuts = self._examine(point)
+        if progress.finished:
+            return None
+        # The master learns of our incumbent through this row alone.
+        cuts += [cut for cut in self._cutoff() if is_violated(cut, point)]
+        if not cuts and progress.objective(point[: self._width]) > progress.level:
+            cuts = [cut for cut in self._exclude(point) if is_violated(cut, point)]
+        self._count(cuts)
+        progress.report(SOURCE)
+        return cuts
+
+    def _cutoff(self) -> list[Cut]:
+        """Return the row that keeps the objective near or above the incumbent's.
+
+        The incumbent itself stays well inside, so that it can expose a wrong bound.
+        """
+        progress, prices = self._progress, self._progress.model.objective
+        columns = np.flatnonzero(prices)
+        if progress.point is None or not len(columns):
+            return []
+        terms = prices * progress.point
+        least = terms.sum() - _CUTOFF_MARGIN * (np.abs(terms).sum() + TYPICAL_SIZE / 10)
+        unit = max(np.abs(prices).max() / TYPICAL_SIZE, np.abs(prices[columns]).min())
+        return [Cut(columns, -prices[columns] / unit, float(-least / unit), "structure")]
+
+    def _exclude(self, point: Floats) -> list[Cut]:
+        """Settle the point's supports exactly, and return the row that takes them away."""
+        progress, supports = self._progress, self._host.supports(point)
+        if self._cones or not supports:
+            return []
+        if _key(supports) not in self._excluded:
+            completion = self._host.complete(supports, cutoff=progress.value)
+            progress.offer(completion.point, SOURCE)
+            self._excluded_bound = max(self._excluded_bound, completion.bound)
+            self._excluded.add(_key(supports))
+        return [exclusion_cut(progress.model.blocks, supports)]
+
+    def _add_rows(self, cuts: list[Cut]) -> bool:
+        """Give the master those cuts that it lacks, and say whether there were any."""
+        new = {key: cut for cut in cuts if (key := _cut_key(cut)) not in self._rows}
+        self._rows.update(new)
+        self._master.add_cuts(list(new.values()))
+        self._count(new.values())
+        return bool(new)
+
+    def _count(self, cuts: Iterable[Cut]) -> None:
+        for cut in cuts:
+            if cut.kind != "structure" and (key := _cut_key(cut)) not in self._counted:
+                self._counted.add(key)
+                self._progress.cuts[cut.kind] += 1
+
+
+def _with_binaries(model: LinearModel, count: int) -> LinearModel:
+    """Return the model with more binary columns at its end."""
+    rows = model.rows.copy()
+    rows.resize((rows.shape[0], rows.shape[1] + count))
+    return replace(
+        model,
+        rows=rows,
+        lower=np.append(model.lower, np.zeros(count)),
+        upper=np.append(model.upper, np.ones(count)),
+        is_integer=np.append(model.is_integer, np.ones(count, bool)),
+        objective=np.append(model.objective, np.zeros(count)),
+    )
+
+
+def _cut_key(cut: Cut) -> bytes:
+    return _key([cut.columns, cut.coefficients, np.array([cut.upper])])
+
+
+def _key(arrays: Iterable[np.ndarray]) -> bytes:
+    """Return a short fingerprint, so that memory does not grow with the length of a cut."""
+    digest = hashlib.blake2b(digest_size=16)
+    for array in arrays:
+        digest.update(len(array).to_bytes(8, "little") + array.tobytes())
+    return digest.digest()

@@ -1,0 +1,1 @@
+"""The solve of one block with no host model."""

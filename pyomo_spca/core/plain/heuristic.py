@@ -1,0 +1,65 @@
+"""The incumbents of a plain solve."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pyomo_spca.core.common.arrays import Ints
+from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, bound_share
+from pyomo_spca.core.plain.problem import Problem
+from pyomo_spca.core.support.base import BoundingMatrix, Component
+from pyomo_spca.core.support.local_search import LocalSearch
+
+SOURCE = "search"
+#: Local search gets a large share until it has done this much work, and a small one after.
+_EARLY_WORK = WORK_PER_SECOND // 20
+_SHARES = 0.5, 0.05
+
+
+class MultiStart(Method):
+    """Runs local search from seeds not yet tried, and improves what other methods find."""
+
+    def __init__(
+        self, problem: Problem, progress: Progress[Component], guide: BoundingMatrix
+    ) -> None:
+        self._problem, self._progress = problem, progress
+        priority = np.where(problem.allowed, 0.0, -np.inf)
+        priority[problem.forced] = np.inf
+        self.local = LocalSearch(guide, problem.support_size, progress.clock, priority)
+        #: The features that no start has reached, the most promising first.
+        self._seeds: Ints | None = None
+        self._work = 0.0
+
+    def offer(self, support: Ints, level: float = math.inf) -> bool:
+        """Make a support the incumbent if it is better, and say whether it was.
+
+        Where loadings take a search of their own, its best is found only if above `level`.
+        """
+        function, progress = self._problem.function, self._progress
+        found = function.best(support, level, progress.clock)
+        return found is not None and progress.accept(found, function.sign * found.variance, SOURCE)
+
+    def improve(self, support: Ints, swaps: bool = True) -> Ints:
+        """Offer the support that local search reaches from this one, and return it."""
+        self.offer(support := self.local.polish(support, swaps))
+        return support
+
+    def share(self, elapsed: float) -> float:
+        if elapsed < FIRST_ROUND or (self._seeds is not None and not len(self._seeds)):
+            return 0.0
+        early, late = _SHARES
+        return (
+            early if self._work < _EARLY_WORK else late * bound_share(self._progress.clock, elapsed)
+        )
+
+    def run(self, work: float) -> float:
+        k, start = self._problem.support_size, self._work
+        seeds = self.local.seeds() if self._seeds is None else self._seeds
+        while self._work < start + work and len(seeds) and not self._progress.finished:
+            support = self.improve(self.local.grow(seeds[0]))
+            self._seeds = seeds = seeds[1:][~np.isin(seeds[1:], support)]
+            self._work += 10 * (50_000 + 10 * k * self._problem.matrix.size + k**3)
+        return self._work - start

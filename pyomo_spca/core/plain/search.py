@@ -1,0 +1,106 @@
+"""Solve the plain problem: local search first, then the tree, with falling bounds beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+
+from pyomo_spca.core.common.certificate import Tolerance
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.methods.ladder import Ladder
+from pyomo_spca.core.methods.proof import Proof
+from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Scheduler
+from pyomo_spca.core.plain.heuristic import MultiStart
+from pyomo_spca.core.plain.problem import Problem
+from pyomo_spca.core.plain.semidefinite import RelaxedLadder, Semidefinite
+from pyomo_spca.core.plain.spectrum import Spectrum
+from pyomo_spca.core.plain.tree_search import PlainTree, plain_box, plain_space
+from pyomo_spca.core.support.base import Component
+from pyomo_spca.core.tree.parallel import Forest
+from pyomo_spca.core.tree.tree import Space, bound_by_root
+
+#: The work on local search in a solve that does not branch.
+_LOCAL_WORK = WORK_PER_SECOND // 20
+
+
+class PlainSearch:
+    """A resumable solve of one `Problem`. Values and bounds are of sign * variance."""
+
+    def __init__(self, problem: Problem, tolerance: Tolerance, settings: Settings) -> None:
+        self.problem, self._settings = problem, settings
+        self._matrices = problem.function.bounding_matrices()
+        bound = problem.support_size * problem.matrix.magnitude
+        self.progress = Progress[Component](tolerance, settings.clock, bound, "largest entry")
+        self.heuristic = MultiStart(problem, self.progress, self._matrices[0])
+        self._has_begun = False
+
+    def run(self, work: float = math.inf) -> float:
+        """Go on until finished, or for about so much work. Return the work done."""
+        problem, progress, done = self.problem, self.progress, 0.0
+        with self._begun():
+            done = 0.0 if progress.finished else self._scheduler.run(work)
+        if not (len(problem.forced) or len(problem.excluded)):
+            problem.function.known_bounds[problem.k] = progress.bound
+        return done
+
+    def run_without_branching(self, relax: bool = False) -> None:
+        """Run local search, and bound by the root alone and, if `relax`, by the relaxation."""
+        with self._begun():
+            self.heuristic.run(_LOCAL_WORK)
+            bound_by_root(self._space, *plain_box(self.problem), self.progress)
+            if relax and not self.progress.finished:
+                self._semidefinite.run_to_the_end()
+
+    @contextmanager
+    def _begun(self) -> Iterator[None]:
+        """End quietly on Ctrl-C or a time-out, and with a support to show."""
+        progress = self.progress
+        with progress.clock.running():
+            if not self._has_begun:
+                self._begin()
+            yield
+        if progress.point is None and not progress.is_settled:
+            diagonal = np.where(self.problem.allowed, self._matrices[0].diagonal, -np.inf)
+            self.heuristic.offer(self.heuristic.local.grow(int(diagonal.argmax())))
+
+    def _begin(self) -> None:
+        """Find Gershgorin's bound, and a first incumbent."""
+        problem, progress, local = self.problem, self.progress, self.heuristic.local
+        for k, bound in list(problem.function.known_bounds.items()):
+            if k >= problem.k:
+                progress.prove(bound, "earlier solve")
+        for bounding in self._matrices:
+            links = bounding.matrix.largest_magnitudes(problem.support_size - 1, progress.clock)
+            discs = bounding.diagonal + links.sum(axis=1)
+            progress.prove(float(discs[problem.allowed].max()), "gershgorin")
+        self.heuristic.improve(local.grow(local.seeds()[0]), swaps=False)
+        self._has_begun = True
+
+    def _new_tree(self) -> PlainTree:
+        forest = Forest(self._space, self._settings, self.progress.nodes)
+        return PlainTree(self.problem, self.progress, forest, self.heuristic)
+
+    @cached_property
+    def _space(self) -> Space:
+        return plain_space(self.problem, self._matrices, self.progress.clock)
+
+    @cached_property
+    def _semidefinite(self) -> Semidefinite:
+        return Semidefinite(self.problem, self.progress, self._matrices[0], self.heuristic)
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        methods = [
+            self.heuristic,
+            Spectrum(self.problem, self.progress),
+            self._semidefinite,
+            RelaxedLadder(self.problem, self.progress, self._semidefinite, self.heuristic),
+            Ladder(self.progress, self._new_tree),
+            Proof(self._new_tree()),
+        ]
+        return Scheduler(self.progress, methods)

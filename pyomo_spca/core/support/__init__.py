@@ -1,0 +1,1 @@
+"""What a support is worth: one file for each kind of loading vector."""

@@ -1,0 +1,1 @@
+"""Other people's solvers. No solver's name is tested outside this package."""
