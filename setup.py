@@ -9,17 +9,17 @@ HERE = Path(__file__).parent
 
 EXTRAS = {
     "estimator": ["scikit-learn>=1.6"],
-    "pandas": ["pandas>=2.0"],
-    "plots": ["matplotlib>=3.7"],
+    "pandas": ["pandas>=2.2.2"],
+    "plots": ["matplotlib>=3.8.4"],
     "parallel": ["joblib>=1.4"],
     "docs": ["sphinx>=8", "myst-parser>=4"],
 }
 EXTRAS["test"] = [
     *(requirement for extra in EXTRAS.values() for requirement in extra),
-    *("pytest>=8", "pytest-xdist", "dask[distributed]"),
+    *("pytest>=8", "pytest-xdist", "dask[distributed]", "polars", "pyarrow", "pint"),
 ]
 # Kept out of "test", because their wheels exist for few platforms.
-EXTRAS["solvers"] = ["pyscipopt", "gurobipy", "cplex", "xpress"]
+EXTRAS["solvers"] = ["pyscipopt", "gurobipy", "cplex", "xpress>=9.8"]
 # Pinned, so that a new rule in a release cannot fail code that has not changed.
 EXTRAS["lint"] = ["ruff==0.17.*", "mypy==2.5.*"]
 
@@ -34,15 +34,17 @@ setup(
     package_data={"pyomo_spca": ["py.typed"]},
     python_requires=">=3.10",
     install_requires=[
-        "pyomo>=6.10.1",
+        # We use private names of Pyomo and numba, so we test each new series first.
+        "pyomo>=6.10.1,<6.12",
         "numpy>=2.0",
         "scipy>=1.13",
-        "numba>=0.60",
+        "numba>=0.60,<0.69",
         # The presolve of HiGHS 1.14 calls wrong answers optimal.
         "highspy>=1.13,!=1.14.*",
-        "clarabel>=0.10",
+        "clarabel>=0.11",
         "psutil>=5.9",
         "platformdirs>=3",
+        "narwhals>=2",
     ],
     extras_require=EXTRAS,
     # The pyomo command imports each of these modules, which registers our solvers with it.

@@ -1,4 +1,6 @@
-"""Three components beside other tools: python benchmarks/components.py [--data FOLDER] [section ...]
+"""Three components beside other tools.
+
+python benchmarks/components.py [--data FOLDER] [section ...]
 
 It needs scikit-learn, and includes abess if that is installed.
 """
@@ -23,7 +25,7 @@ from suite import (
 
 from pyomo_spca import choose_k, sparse_components, sparse_pca, sparse_pca_path
 from pyomo_spca.analysis.explained import score_variances
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.inputs.matrices import read_matrix
 from pyomo_spca.estimator import OptimalSparsePCA
 
 INSTANCES = [

@@ -1,4 +1,6 @@
-"""Relaxations and transformations: python benchmarks/relaxations.py [--data FOLDER] [section ...]"""
+"""Relaxations and transformations.
+
+python benchmarks/relaxations.py [--data FOLDER] [section ...]"""
 
 from functools import partial
 

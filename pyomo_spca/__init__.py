@@ -16,5 +16,7 @@ from pyomo_spca.result import SparsePCAResult as SparsePCAResult
 from pyomo_spca.selection import KChoice as KChoice
 from pyomo_spca.selection import choose_k as choose_k
 from pyomo_spca.solvers import conic, oa, relax_round  # noqa: F401
+from pyomo_spca.stability import SupportStability as SupportStability
+from pyomo_spca.stability import support_stability as support_stability
 from pyomo_spca.transformations import miqcp, misdo, socp  # noqa: F401
 from pyomo_spca.version import __version__ as __version__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,17 +13,25 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.indexed_component import IndexedComponent, UnindexedComponent_set
 from pyomo.core.base.initializer import Initializer
 from pyomo.core.base.var import ScalarVar
-from pyomo.core.expr.numeric_expr import NumericValue, UnaryFunctionExpression
+from pyomo.core.expr.numeric_expr import NumericValue
+from pyomo.core.expr.visitor import identify_variables
 from pyomo.gdp import Disjunct
 
-from pyomo_spca.core.common.options import read_cardinality, read_flag
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.common.options import read_cardinality, read_flag, refuse_unknown
+from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY
+from pyomo_spca.core.inputs.matrices import is_indexed_by_pairs, read_matrix
 from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.guard import guard_row, is_substituted
 
-#: Stock solvers quote this name when they refuse a block, so it carries the remedy.
-GUARD_FUNCTION = "SparsePCABlock_needs_the_solver_spca_oa_or_an_spca_transformation"
-
-_MATRIX_OPTIONS = ("sigma", "data", "standardize")
+_MATRIX_OPTIONS = ("sigma", "data", "standardize", "features", "weights")
+_KEYWORDS = (*_MATRIX_OPTIONS, "k", "nonnegative", "rule", "name", "doc", "concrete", "dense")
+#: What to do in place of assigning to each option of a built block.
+_REMEDIES = {
+    **dict.fromkeys(("sigma", "data", "standardize", "weights", "matrix"), "call set_matrix"),
+    **dict.fromkeys(("nonnegative", "features"), "declare a new block"),
+}
+#: Our bounds on the variance are this much too wide, so that no solver finds them binding.
+_BOUND_MARGIN = 1e-6
 
 
 class SparsePCABlockData(BlockData):
@@ -36,46 +45,64 @@ class SparsePCABlockData(BlockData):
 
     @property
     def max_selected(self) -> int:
-        """The current value of k, checked, and no more than the number of features."""
-        return min(read_cardinality(pyo.value(self.k), f"{self.name}.k"), self.matrix.size)
+        """The most that k allows now, checked, and no more than the number of features."""
+        return min(most_of(self.k, f"{self.name}.k"), self.matrix.size)
 
-    def require_free_loading(self) -> None:
-        """Refuse fixed or bounded loadings, on behalf of a method that does not see them."""
-        least = 0 if self.nonnegative else -1
-        for entry in self.loading.values():
-            lower, upper = entry.bounds
-            if entry.fixed:
-                raise loading_error(f"{entry.name} is fixed")
-            if (lower is not None and lower > least) or (upper is not None and upper < 1):
-                raise loading_error(f"the bounds of {entry.name} are tightened")
-            if not entry.is_continuous():
-                raise loading_error(f"{entry.name} is not continuous")
+    def set_matrix(
+        self, *, sigma: Any = None, data: Any = None, standardize: bool = False, weights: Any = None
+    ) -> None:
+        """Replace Σ by one on the same features. The options are those of the constructor.
+
+        The bounds that the block gave `variance` are renewed, and any that you set are kept.
+        """
+        labels = self.matrix.labels
+        matrix = _read_matrix(sigma, data, standardize, None, weights, self.features)
+        if matrix.size != len(labels):
+            raise ValueError(f"{self.name} has {len(labels)} features, not {matrix.size}")
+        matrix = matrix.on_labels(labels)
+        if user := _user_of_old_matrix(self):
+            raise IncompatibleModelError(
+                f"the matrix of {self.name} cannot be replaced, because {user} may have copied "
+                "numbers from the old one. Call set_matrix first, as on a clone kept from before."
+            )
+        old_bounds = _variance_bounds(self.matrix)
+        self.__dict__["matrix"] = matrix
+        ends = zip(self.variance.bounds, old_bounds, _variance_bounds(matrix), strict=True)
+        for set_end, (end, old, new) in zip(
+            (self.variance.setlb, self.variance.setub), ends, strict=True
+        ):
+            if end is None or math.isclose(end, old, rel_tol=1e-12):
+                set_end(new)
+        self.guard.set_value(self._guard_row())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _refuse_option(self, name, value, "matrix" in self.__dict__ and name in _REMEDIES)
+        super().__setattr__(name, value)
+
+    def _guard_row(self) -> Any:
+        variables = [self.variance, *self.selected.values(), *self.loading.values()]
+        is_variable = isinstance(self.k, NumericValue) and self.k.is_variable_type()
+        return guard_row(self.guard_argument, variables + [self.k] * is_variable, _zero)
 
     def _build(self, matrix: Matrix, k: Any, nonnegative: bool) -> None:
-        self.matrix = matrix
-        self.nonnegative = nonnegative
-        self.formulation = None
         is_flat = not any(isinstance(label, tuple) for label in matrix.labels)
         self.features = pyo.Set(initialize=list(matrix.labels), dimen=1 if is_flat else None)
         if len(self.features) < matrix.size:
             raise ValueError("two labels become one when Pyomo flattens their nested tuples")
-        if isinstance(k, NumericValue) and k.is_potentially_variable() and not k.is_fixed():
-            raise TypeError(f"k must be a number or a parameter, but {k} is variable")
+        self.__dict__.update(matrix=matrix, nonnegative=nonnegative, formulation=None)
+        if isinstance(k, NumericValue) and not (k.is_fixed() or k.is_variable_type()):
+            raise TypeError(f"k must be a number, a parameter or one integer variable, not {k}")
         if isinstance(k, NumericValue) and not k.is_constant():
-            # An alias, so that the block follows the user's parameter without adopting it.
+            # An alias, so that the block follows the user's component without adopting it.
             self.__dict__["k"] = k
         else:
             k = read_cardinality(pyo.value(k) if isinstance(k, NumericValue) else k)
             self.k = pyo.Param(initialize=k, mutable=True, within=pyo.Any, validate=_validate_k)
         self.selected = pyo.Var(self.features, domain=pyo.Binary)
         self.loading = pyo.Var(self.features, bounds=(0 if nonnegative else -1, 1))
-        self.variance = pyo.Var()
-        # Several solver interfaces skip components that they do not know, but none skips a
-        # function that it does not know. The guard holds at every point.
-        self.guard_argument = _NeverFixedVar(initialize=0)
-        self.guard = pyo.Constraint(
-            expr=UnaryFunctionExpression((self.guard_argument,), GUARD_FUNCTION, _zero) == 0
-        )
+        self.variance = pyo.Var(bounds=_variance_bounds(matrix))
+        self.guard_argument = _NeverFixedVar(initialize=0, bounds=(0, 1))
+        self.guard = pyo.Constraint(expr=self._guard_row())
 
 
 class SparsePCABlock(pyo.Block):
@@ -91,16 +118,21 @@ class SparsePCABlock(pyo.Block):
     ----------
     *indexes
         Index sets, as for ``pyomo.environ.Block``.
-    sigma : array or DataFrame of shape (p, p)
-        Σ, any finite symmetric matrix.
+    sigma : array or DataFrame of shape (p, p), or a Param or dict indexed by pairs
+        Σ, any finite symmetric matrix. A Param is read once, when the block is built.
     data : array, sparse array or DataFrame of shape (n, p)
         Observations, in place of `sigma`. Σ is their covariance.
-    k : int or Param
-        The most features that may be selected. It can be changed between solves.
+    k : int, Param or Var
+        The most features that may be selected. It can be changed between solves. A variable
+        must be integer, and have an upper bound.
     standardize : bool
         Use correlations in place of covariances.
     nonnegative : bool
         Allow no negative loading.
+    features : sequence
+        Labels for the columns of an array.
+    weights : array of shape (n,)
+        How many times each observation counts.
     rule : callable
         Adds components of your own to the finished block.
 
@@ -111,8 +143,8 @@ class SparsePCABlock(pyo.Block):
     selected, loading : Var
         Indexed by `features`.
     variance : Var
-        In the units of Σ.
-    k : Param
+        In the units of Σ, with bounds that hold for every k.
+    k : Param, or what you passed
     """
 
     _ComponentDataClass = SparsePCABlockData
@@ -131,19 +163,29 @@ class SparsePCABlock(pyo.Block):
         k: Any,
         standardize: Any = False,
         nonnegative: Any = False,
+        features: Any = None,
+        weights: Any = None,
         rule: Any = None,
         **block_options: Any,
     ) -> None:
+        refuse_unknown(block_options, _KEYWORDS, "SparsePCABlock")
         pyo.Block.__init__(self, *indexes, rule=_build_block, **block_options)
-        options = {"sigma": sigma, "data": data, "standardize": standardize}
+        options = dict(
+            zip(_MATRIX_OPTIONS, (sigma, data, standardize, features, weights), strict=True)
+        )
         # Read at once where possible: indices then share one copy, and later changes to the
         # user's array do not reach the block.
-        if not any(self._is_deferred(option) for option in options.values()):
+        if not any(map(self._is_deferred, options, options.values())):
             options = {"matrix": _read_matrix(**options)}
-        if not self._is_deferred(k):
+        if not self._is_deferred("k", k):
             read_cardinality(k)
         self._options = {**options, "k": k, "nonnegative": nonnegative}
         self._user_rule = Initializer(rule)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_option = self.__dict__.get("_options") and name in (*_REMEDIES, "k")
+        _refuse_option(self, name, value, bool(is_option and self.is_indexed()))
+        super().__setattr__(name, value)
 
     def construct(self, data: Any = None) -> None:
         """Build the block, and take it off its model again if its input is refused."""
@@ -154,18 +196,24 @@ class SparsePCABlock(pyo.Block):
                 self.parent_block().del_component(self)
             raise
 
-    def _is_deferred(self, option: Any) -> bool:
-        return callable(option) or self._is_per_index(option)
+    def _is_deferred(self, name: str, option: Any) -> bool:
+        return (
+            callable(option)
+            or isinstance(option, IndexedComponent)
+            or self._is_per_index(name, option)
+        )
 
-    def _is_per_index(self, option: Any) -> bool:
+    def _is_per_index(self, name: str, option: Any) -> bool:
+        if not self.is_indexed() or (name == "sigma" and is_indexed_by_pairs(option)):
+            return False
         if isinstance(option, IndexedComponent):
-            return bool(option.is_indexed() and self.is_indexed())
-        is_series = hasattr(option, "iloc") and option.ndim == 1
-        return self.is_indexed() and (isinstance(option, Mapping) or is_series)
+            return bool(option.is_indexed())
+        is_series = hasattr(option, "iloc") and option.ndim == 1 and name not in _MATRIX_OPTIONS[3:]
+        return is_series or (isinstance(option, Mapping) and not hasattr(option, "toarray"))
 
     def _option(self, name: str, index: Any) -> Any:
-        option = self._options[name]
-        if self._is_per_index(option):
+        option: Any = self._options.get(name)
+        if self._is_per_index(name, option):
             try:
                 return option[index]
             except KeyError:
@@ -213,15 +261,6 @@ def find_blocks(model: BlockData) -> list[SparsePCABlockData]:
                 )
     blocks = model.block_data_objects(active=True)
     return [block for block in blocks if isinstance(block, SparsePCABlockData)]
-
-
-def loading_error(cause: str) -> Exception:
-    """Return the error for a model that restricts loadings where they cannot be seen."""
-    return IncompatibleModelError(
-        f"{cause}, but this method does not see loadings. Apply the transformation spca.miqcp "
-        "and use a global solver such as SCIP or Gurobi. For signs alone, nonnegative=True "
-        "on the block may be enough."
-    )
 
 
 def _blocks_in(root: BlockData) -> Iterator[SparsePCABlockData]:
@@ -274,18 +313,89 @@ def _naming(block: BlockData) -> Iterator[None]:
         raise
 
 
-def _read_matrix(sigma: Any, data: Any, standardize: Any) -> Matrix:
-    sigma, data = _as_table(sigma), _as_table(data)
-    return read_matrix(sigma=sigma, data=data, standardize=_read_flag(standardize, "standardize"))
+def _read_matrix(
+    sigma: Any, data: Any, standardize: Any, features: Any, weights: Any, order: Any = None
+) -> Matrix:
+    features = list(features) if isinstance(features, IndexedComponent) else features
+    if isinstance(sigma, IndexedComponent):
+        features = features or order or _features_of(sigma)
+        sigma = {pair: pyo.value(entry) for pair, entry in sigma.items()}
+    if isinstance(data, IndexedComponent):
+        raise TypeError("data must be an array or a DataFrame. Give a rule that returns one.")
+    standardize = _read_flag(standardize, "standardize")
+    return read_matrix(
+        sigma=sigma, data=data, standardize=standardize, features=features, weights=weights
+    )
 
 
-def _as_table(table: Any) -> Any:
-    if isinstance(table, Mapping | IndexedComponent) and not hasattr(table, "toarray"):
-        raise TypeError(
-            f"sigma and data must be arrays or DataFrames, not {type(table).__name__}. To read "
-            "a Param or a dict of entries, give a rule that returns the table."
+def _features_of(parameter: Any) -> list[Any] | None:
+    """Return the set that a Param is indexed by twice, which fixes the features' order."""
+    sets = list(parameter.index_set().subsets())
+    return list(sets[0]) if len(sets) == 2 and sets[0].isfinite() else None
+
+
+def most_of(k: Any, name: str) -> int:
+    """Return the value of k, or its upper bound if it is a variable."""
+    if not isinstance(k, NumericValue) or k.is_fixed():
+        return read_cardinality(pyo.value(k), name)
+    if not (k.is_variable_type() and k.is_integer() and k.has_ub()):
+        raise IncompatibleModelError(
+            f"{name} is {k}, which must be an integer variable with an upper bound"
         )
-    return table
+    return max(math.floor(k.ub + INPUT_INTEGRALITY), 1)
+
+
+def _variance_bounds(matrix: Matrix) -> tuple[float, float]:
+    least, most = matrix.variance_range
+    margin = _BOUND_MARGIN * (max(abs(least), abs(most)) or 1.0)
+    return least - margin, most + margin
+
+
+def _refuse_option(block: Any, name: str, value: Any, is_option: bool) -> None:
+    # A variable or a row of the user's may have any free name.
+    if is_option and not (isinstance(value, IndexedComponent) and value.ctype is not pyo.Param):
+        remedy = _REMEDIES.get(name, "assign to k") + (
+            " for each index" if block.is_indexed() else ""
+        )
+        raise AttributeError(f"{name} cannot be assigned on the built block {block.name}: {remedy}")
+
+
+def _user_of_old_matrix(block: SparsePCABlockData) -> str | None:
+    """Name a transformation or component that may hold Σ, or the variance's bounds, as numbers."""
+    if block.formulation is not None:
+        return block.formulation
+    if is_substituted(block):
+        return "a transformation that rewrote its variables"
+    containers, model = (pyo.Block, Disjunct), block.model()
+    for row in model.component_data_objects(pyo.Constraint, descend_into=containers):
+        parents = list(lineage(row.parent_block()))
+        copier = next((p for p in parents if _copies_bounds(p)), None)
+        if copier is not None and any(v is block.variance for v in identify_variables(row.expr)):
+            return str(copier.name)
+    ours = set(_variance_bounds(block.matrix))
+    variances = {
+        id(b.component("variance"))
+        for b in model.block_data_objects()
+        if isinstance(b, SparsePCABlockData)
+    }
+    for variable in model.component_data_objects(pyo.Var, descend_into=containers):
+        if id(variable) not in variances and not ours.isdisjoint(variable.bounds):
+            return f"the bounds of {variable.name}"
+    return None
+
+
+def _copies_bounds(block: BlockData) -> bool:
+    """Pyomo's transformations start their blocks' names with an underscore."""
+    is_transformed = block.ctype is Disjunct and block.transformation_block is not None
+    is_piecewise = isinstance(block.parent_component(), pyo.Piecewise)
+    return is_transformed or is_piecewise or block.local_name.startswith("_")
+
+
+def lineage(block: Any) -> Iterator[Any]:
+    """Yield a block and the blocks around it."""
+    while block is not None:
+        yield block
+        block = block.parent_block()
 
 
 def _read_flag(flag: Any, name: str) -> bool:

@@ -11,15 +11,19 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from pyomo_spca.analysis.components import Labels, solve_components
-from pyomo_spca.analysis.scores import centre_and_scale, scores, sums_of_squares
+from pyomo_spca.analysis.components import Labels, read_exclusions, solve_components
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.inputs import read_matrix
-from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.inputs.matrices import read_matrix
+from pyomo_spca.core.inputs.scores import aligned_rows, scores, sums_of_squares
+from pyomo_spca.core.inputs.tables import column_labels, read_features
 from pyomo_spca.result import Mode
 
-_ACCEPTED: dict[str, Any] = {"accept_sparse": ("csr", "csc"), "dtype": np.float64}
+_ACCEPTED: dict[str, Any] = {
+    "accept_sparse": ("csr", "csc"),
+    "dtype": (np.float64, np.float32),
+    "ensure_all_finite": False,
+}
 
 
 class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -35,7 +39,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         The default is one for each k given.
     k : int or list of int
         The most features in a component: one number for all, or one for each.
-    mode : {"deflation", "orthogonal", "disjoint"}
+    mode : {"adjusted", "deflation", "orthogonal", "disjoint"}
         What a component must respect of the earlier ones.
     standardize : bool
         Also divide each feature by its standard deviation.
@@ -85,7 +89,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         n_components: int | None = None,
         *,
         k: int | Iterable[int] = 5,
-        mode: Mode = "deflation",
+        mode: Mode = "adjusted",
         standardize: bool = False,
         nonnegative: bool = False,
         forced: Labels = None,
@@ -107,20 +111,28 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.abs_gap = abs_gap
         self.threads = threads
 
-    def fit(self, X: Any, y: Any = None) -> OptimalSparsePCA:
-        """Find the components of X, which has one row for each observation. y is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> OptimalSparsePCA:
+        """Find the components of X, each of whose rows counts `sample_weight` times.
+
+        y is ignored.
+        """
         settings = Settings.read(self.time_limit, self.rel_gap, self.abs_gap, self.threads)
-        X, matrix = self._read(X)
+        excluded, unused = read_exclusions(self.excluded)
+        X = self._validated(X, ensure_min_samples=2)
+        matrix = read_matrix(
+            data=X, standardize=self.standardize, weights=sample_weight, unused=unused
+        )
         result = solve_components(
             matrix,
             *(self.k, self.n_components, self.mode),
-            *(self.nonnegative, self.forced, self.excluded),
+            *(self.nonnegative, self.forced, excluded),
             settings,
         )
         if settings.clock.interrupted:
             raise KeyboardInterrupt  # Or a grid search would go on to its next fit.
         self.result_ = result
-        self.mean_, self.scale_ = centre_and_scale(X, self.standardize)
+        assert matrix.centring is not None
+        self.mean_, self.scale_ = matrix.centring
         self.components_ = result.loadings
         self.n_components_ = self._n_features_out = len(result)
         self.explained_variance_ = result.adjusted_variances
@@ -141,7 +153,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def transform(self, X: Any) -> Floats:
         """Return the scores: the centred and scaled rows of X, times the loadings."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        X = self._rows(X)
         return scores(X, self.mean_, self.scale_, self.components_)
 
     def inverse_transform(self, X: Any) -> Floats:
@@ -159,22 +171,25 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def score(self, X: Any, y: Any = None) -> float:
         """Return the fraction of X's sum of squares about `mean_` that a round trip keeps."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **_ACCEPTED)
+        X = self._rows(X)
         span = np.linalg.pinv(self.components_)
         projected = scores(X, self.mean_, self.scale_, self.components_)
         kept = np.vdot(projected @ (span.T @ span), projected)
         total = (sums_of_squares(X, self.mean_) / self.scale_**2).sum()
         return float(kept / total) if total else 1.0
 
-    def _read(self, X: Any) -> tuple[Any, Matrix]:
-        # Our reader sees a DataFrame first, because its errors name the column.
-        is_frame = hasattr(X, "iloc") and X.ndim == 2
-        matrix = read_matrix(data=X, standardize=self.standardize) if is_frame else None
-        X = validate_data(self, X, ensure_all_finite=False, ensure_min_samples=2, **_ACCEPTED)
-        if matrix is None:
-            matrix = read_matrix(data=X, standardize=self.standardize)
-            matrix.labels = getattr(self, "feature_names_in_", matrix.labels)
-        return X, matrix
+    def _validated(self, X: Any, **options: Any) -> Any:
+        # A data frame goes to our reader as it is, because our errors name the column.
+        if column_labels(X) is None:
+            return validate_data(self, X, **options, **_ACCEPTED)
+        return validate_data(self, X, skip_check_array=True, **options)
+
+    def _rows(self, X: Any) -> Any:
+        """Return X with the fitted columns. scikit-learn checks only labels that are text."""
+        labels, unused = self.result_[0].features, read_exclusions(self.excluded)[1]
+        is_needed = np.ones(len(labels), bool)
+        is_needed[read_features(labels, unused, "excluded")] = False
+        return aligned_rows(self._validated(X, reset=False), labels, is_needed)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.certificate import Status, relative_gap
+from pyomo_spca.core.inputs.scores import aligned_rows, scores
 from pyomo_spca.tables import Columns, format_table, make_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Mode: TypeAlias = Literal["deflation", "orthogonal", "disjoint"]
+Mode: TypeAlias = Literal["adjusted", "deflation", "orthogonal", "disjoint"]
 
 _MAX_NAMED_FEATURES = 8
 _GIVEN_THE_EARLIER = {
+    "adjusted": "once the earlier components' scores are regressed out",
     "deflation": "once the earlier components are projected out",
     "orthogonal": "among loadings orthogonal to the earlier components",
     "disjoint": "on the features that the earlier components leave",
@@ -62,6 +64,8 @@ class SparsePCAResult:
         The wall time of the solve.
     history
         The variance and the bound each time that one of them moved.
+    centring
+        What was subtracted from each feature, and what it was then divided by. None for `sigma`.
     """
 
     support: list[Hashable]
@@ -75,6 +79,7 @@ class SparsePCAResult:
     nodes: int = field(repr=False)
     seconds: float = field(repr=False)
     history: tuple[Checkpoint, ...] = field(repr=False)
+    centring: tuple[Floats, Floats] | None = field(default=None, repr=False)
 
     @property
     def gap(self) -> float:
@@ -86,6 +91,18 @@ class SparsePCAResult:
         """The variance as a fraction of the trace, or NaN if that is not positive."""
         return self.variance / self.total_variance if self.total_variance > 0 else np.nan
 
+    def transform(self, data: Any) -> Any:
+        """Return the score of each row, centred and scaled as the fitted data were.
+
+        A data frame's columns are found by label. A pandas DataFrame gives a Series.
+        """
+        values = _scores(self, self.loadings[None], data)[:, 0]
+        return (
+            _labelled_scores(values[:, None], ["PC1"], data)["PC1"]
+            if hasattr(data, "iloc")
+            else values
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """Return a DataFrame of the selected features' loadings, the largest first."""
         return make_frame("feature", *self._table())
@@ -96,7 +113,7 @@ class SparsePCAResult:
             f"{self.status}\n"
             f"variance {self.variance:.6g}{_of_the_trace(self.variance_ratio)}, "
             f"bound {self.bound:.6g}, gap {self.gap:.3%}\n"
-            f"{format_table('feature', *self._table())}"
+            f"{format_table('feature', *self._table())}{excess_note(self.variance_ratio)}"
         )
 
     def _table(self) -> tuple[list[Hashable], Columns]:
@@ -113,7 +130,11 @@ class SparsePCAPath(list[SparsePCAResult]):
         return make_frame("k", [r.k for r in self], {**self._columns(), "support": supports})
 
     def __str__(self) -> str:
-        return format_table("k", [r.k for r in self], self._columns()) if self else "[]"
+        if not self:
+            return "[]"
+        return format_table("k", [r.k for r in self], self._columns()) + excess_note(
+            self[-1].variance_ratio
+        )
 
     def _columns(self) -> Columns:
         columns = _certificates(self)
@@ -129,10 +150,11 @@ class SparseComponentsResult:
     ----------
     components
         A :class:`SparsePCAResult` for each component. Its variance, bound, gap and status are
-        those of its own problem, given the earlier components. Under deflation, that is a
-        variance in the deflated matrix. Its support leaves out zero loadings, unless forced.
+        those of its own problem, given the earlier components. In the modes "adjusted" and
+        "deflation", that is a variance in the deflated matrix.
+        Its support leaves out zero loadings, unless forced.
     mode
-        ``"deflation"``, ``"orthogonal"`` or ``"disjoint"``.
+        As passed to :func:`sparse_components`.
     variances
         The variance of each component's scores. Their sum counts shared variance twice.
     adjusted_variances
@@ -197,6 +219,11 @@ class SparseComponentsResult:
         columns = dict(zip(self._names, self.loadings[:, order], strict=True))
         return make_frame("feature", [self[0].features[i] for i in order], columns)
 
+    def transform(self, data: Any) -> Any:
+        """Return the scores, with a column for each component, as `SparsePCAResult.transform`."""
+        values = _scores(self[0], self.loadings, data)
+        return _labelled_scores(values, self._names, data) if hasattr(data, "iloc") else values
+
     def summary_frame(self) -> pd.DataFrame:
         """Return the printed table, with a row for each component."""
         return make_frame("component", self._names, {**self._columns(), "support": self.supports})
@@ -221,7 +248,7 @@ class SparseComponentsResult:
                 f"Adjusted variance (Zou, Hastie and Tibshirani): {self.adjusted_total:.6g}"
                 f"{_of_the_trace(self.adjusted_ratios.sum())}. "
                 f"No set exceeds {self.total_bound:.6g}.",
-                self.certificate,
+                self.certificate + excess_note(self.adjusted_ratios.sum()),
             ]
         )
 
@@ -274,3 +301,25 @@ def _largest_features(component: SparsePCAResult) -> str:
 
 def _of_the_trace(ratio: float) -> str:
     return "" if np.isnan(ratio) else f" ({ratio:.1%} of the total)"
+
+
+def excess_note(ratio: float) -> str:
+    """Return the reason for a share above 100%, as a line to append."""
+    reason = "A share exceeds 100% because the matrix is not positive semidefinite."
+    return f"\n{reason}" if ratio > 1 + 1e-9 else ""
+
+
+def _scores(fitted: SparsePCAResult, loadings: Floats, data: Any) -> Floats:
+    if fitted.centring is None:
+        raise ValueError(
+            "this result does not know the features' means, as it was not fitted on data= by this "
+            "version. Centre and scale the rows as sigma's were, and multiply by the loadings."
+        )
+    rows = aligned_rows(data, fitted.features, np.abs(loadings).sum(axis=0) > 0)
+    return scores(rows, *fitted.centring, loadings)
+
+
+def _labelled_scores(values: Floats, names: list[str], data: Any) -> pd.DataFrame:
+    return make_frame("", range(len(values)), dict(zip(names, values.T, strict=True))).set_axis(
+        data.index
+    )

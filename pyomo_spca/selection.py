@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyomo_spca.analysis.scores import centre_and_scale, scores
 from pyomo_spca.analysis.solving import read_problem, solve_path
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.certificate import Status
-from pyomo_spca.core.common.options import Settings, read_cardinality
-from pyomo_spca.core.inputs import read_features, read_matrix
+from pyomo_spca.core.common.options import Settings, read_cardinality, with_named_options
+from pyomo_spca.core.inputs.matrices import covariance
+from pyomo_spca.core.inputs.observations import read_observations
+from pyomo_spca.core.inputs.scores import scores
+from pyomo_spca.core.inputs.tables import listed_labels, read_features
 from pyomo_spca.result import overall_status
 from pyomo_spca.tables import Columns, format_table, make_frame
 
@@ -38,20 +40,28 @@ class KChoice:
         Of the difference between each held-out variance and the best one.
     status
         ``"optimal"`` if every component of every fold was proven, or else ``"time_limit"``.
+    is_at_edge
+        Whether the choice is `k_max`, so that a larger k may be better.
     """
 
     k: int
     held_out_variances: Floats = field(repr=False)
     standard_errors: Floats = field(repr=False)
     status: Status
+    is_at_edge: bool = False
 
     def to_frame(self) -> pd.DataFrame:
         """Return a DataFrame with one row for each k."""
         return make_frame("k", range(1, len(self.standard_errors) + 1), self._columns())
 
     def __str__(self) -> str:
-        table = format_table("k", range(1, len(self.standard_errors) + 1), self._columns())
-        return f"Cross-validation chooses k = {self.k} (solves: {self.status})\n{table}"
+        sizes = range(1, len(self.standard_errors) + 1)
+        columns = {**self._columns(), "": ["<- chosen" if k == self.k else "" for k in sizes]}
+        edge = "\nThat is the edge of the range: raise k_max to see whether more is better."
+        return (
+            f"Cross-validation chooses k = {self.k} (solves: {self.status})"
+            f"{edge * self.is_at_edge}\n{format_table('k', sizes, columns, self.k - 1)}"
+        )
 
     def _columns(self) -> Columns:
         return {
@@ -60,6 +70,7 @@ class KChoice:
         }
 
 
+@with_named_options
 def choose_k(
     *,
     data: Any,
@@ -67,6 +78,8 @@ def choose_k(
     folds: int | Iterable[tuple[Any, Any]] = 5,
     seed: int | None = 0,
     standardize: bool = False,
+    features: Iterable[Hashable] | None = None,
+    weights: Any = None,
     nonnegative: bool = False,
     excluded: Iterable[Hashable] | None = None,
     time_limit: float | None = None,
@@ -101,27 +114,33 @@ def choose_k(
     4
     """
     settings = Settings.read(time_limit, rel_gap, abs_gap, threads)
-    whole = read_matrix(data=data, standardize=standardize)
-    k_max = min(read_cardinality(k_max, "k_max"), whole.size)
-    left_out = read_features(whole, excluded, "excluded")
-    rows = data.tocsr().astype(float) if hasattr(data, "tocsr") else np.asarray(data, float)
-    splits = _read_folds(folds, rows.shape[0], seed)
-
+    excluded = listed_labels(excluded, "excluded")
+    observations = read_observations(data, features, weights, excluded)
+    usable = len(observations.labels) - len(
+        read_features(observations.labels, excluded, "excluded")
+    )
+    k_max = min(read_cardinality(k_max, "k_max"), len(observations.labels))
+    counts = observations.weights
+    splits = _read_folds(folds, len(counts), seed)
     squares, path_results = [], []
     for done, (training, held_out) in enumerate(splits):
         share = settings.clock.share(len(splits) - done)
-        fitted = rows[training]
-        matrix = read_matrix(data=fitted, standardize=standardize)
-        problem = read_problem(matrix, k_max, nonnegative, None, left_out)
+        fitted = observations.reweighted(counts * np.bincount(training, minlength=len(counts)))
+        if fitted.weights.sum() <= 1:
+            raise ValueError("every fold needs training rows whose weights sum to more than 1")
+        problem = read_problem(covariance(fitted, standardize), k_max, nonnegative, None, excluded)
         path = solve_path(problem, replace(settings, clock=share))
         if share.interrupted:
             raise KeyboardInterrupt
+        assert problem.matrix.centring is not None
         loadings = np.array([result.loadings for result in path])
         squares.append(
-            scores(rows[held_out], *centre_and_scale(fitted, standardize), loadings) ** 2
+            scores(observations.values[held_out], *problem.matrix.centring, loadings) ** 2
         )
         path_results += path
-    return _choose(np.vstack(squares), overall_status(path_results))
+    held_out_counts = np.concatenate([counts[held_out] for _, held_out in splits])
+    k, variances, errors = _choose(np.vstack(squares), held_out_counts)
+    return KChoice(k, variances, errors, overall_status(path_results), k == k_max < usable)
 
 
 def _read_folds(folds: Any, rows: int, seed: int | None) -> list[tuple[Ints, Ints]]:
@@ -141,12 +160,13 @@ def _read_folds(folds: Any, rows: int, seed: int | None) -> list[tuple[Ints, Int
     return splits
 
 
-def _choose(squares: Floats, status: Status) -> KChoice:
+def _choose(squares: Floats, counts: Floats) -> tuple[int, Floats, Floats]:
     """Apply the rule to squared scores, with a row for each observation and a column for each k."""
-    variances = squares.mean(axis=0)
+    total = counts.sum()
+    variances = counts @ squares / total
     # Differences within a row cancel the noise that all the components share.
-    shortfalls = squares[:, [variances.argmax()]] - squares
-    errors = shortfalls.std(axis=0, ddof=1) / np.sqrt(len(squares))
-    rounding = 1e-12 * variances.max()
-    is_close = shortfalls.mean(axis=0) <= _STANDARD_ERRORS * errors + rounding
-    return KChoice(int(is_close.argmax()) + 1, variances, errors, status)
+    shortfalls = variances.max() - variances
+    deviations = squares[:, [variances.argmax()]] - squares - shortfalls
+    errors = np.sqrt(counts @ deviations**2 / (max(total - 1, 1) * total))
+    is_close = shortfalls <= _STANDARD_ERRORS * errors + 1e-12 * variances.max()
+    return int(is_close.argmax()) + 1, variances, errors

@@ -15,6 +15,10 @@ import pyomo_spca  # noqa: F401  (registers the solvers)
 
 #: Interfaces that Pyomo 6.10 lacks.
 _NEWEST_INTERFACES = ("xpress_persistent_v2", "xpress_direct_v2")
+_ON_LOWEST_VERSIONS = (
+    *("test_inputs.py", "test_block.py", "test_results.py", "test_stock_tools.py"),
+    *("test_conic.py", "test_oa.py", "test_estimator.py", "test_analysis.py"),
+)
 
 
 @functools.cache
@@ -54,6 +58,17 @@ def require_solver():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "solver(*names): needs these Pyomo solvers")
+    config.addinivalue_line("markers", "other_solver: may need a solver that pip does not bring")
+    config.addinivalue_line("markers", "lowest_versions: also runs on the lowest versions allowed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("solver") or "require_solver" in item.fixturenames:
+            item.add_marker("other_solver")
+        if item.path.name in _ON_LOWEST_VERSIONS and not item.get_closest_marker("other_solver"):
+            item.add_marker("lowest_versions")
 
 
 def pytest_runtest_setup(item):

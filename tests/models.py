@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyomo.environ as pyo
+import pytest
 
 from pyomo_spca import SparsePCABlock
 from tests.random_hosts import supports, variance_range
@@ -45,3 +46,22 @@ def snapshot(model):
         [(row.name, row.active, str(row.expr)) for row in rows],
         [(v.name, v.bounds, v.fixed, str(v.domain)) for v in variables],
     )
+
+
+#: The best pair is {0, 2}, with variance 3. Feature 1 has 2.5.
+SMALL = np.array([[2, 0, 1], [0, 2.5, 0], [1, 0, 2]])
+
+
+def small_model(k=2, **matrix):
+    """Return a model that maximises the variance, with a list of `rows` to add to."""
+    m = pyo.ConcreteModel()
+    m.pc = SparsePCABlock(k=k, **(matrix or {"sigma": SMALL}))
+    m.rows = pyo.ConstraintList()
+    m.goal = pyo.Objective(expr=m.pc.variance, sense=pyo.maximize)
+    return m
+
+
+def optimum(m, solver="spca.oa", **options):
+    """Solve, and return the objective for a comparison within the gap."""
+    pyo.assert_optimal_termination(solve(m, solver, **options))
+    return pytest.approx(pyo.value(next(m.component_data_objects(pyo.Objective))), rel=2e-4)

@@ -119,14 +119,10 @@ def test_a_block_in_a_disjunct_is_refused(gdp, step):
     m.on, m.off = Disjunct(), Disjunct()
     m.on.pc = SparsePCABlock(sigma=SIGMA, k=2)
     m.either = Disjunction(expr=[m.on, m.off])
-
-    def run():
-        if gdp:
-            transformed(m, gdp)
-        return solve(m) if step == "spca.oa" else transformed(m, step)
-
-    with pytest.raises(Exception, match="inside the disjunct|needs_the|bounded"):
-        run()
+    if gdp:
+        transformed(m, gdp, **({"bigM": 10} if gdp == "gdp.bigm" else {}))
+    with pytest.raises(IncompatibleModelError, match="on.pc is inside the disjunct on"):
+        (solve if step == "spca.oa" else transformed)(m, step)
 
 
 def test_a_disjunction_over_a_block_s_variables_is_solved():

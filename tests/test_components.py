@@ -8,14 +8,19 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from pyomo_spca import NoFurtherComponentError, choose_k, sparse_components, sparse_pca
-from pyomo_spca.core import inputs
+from pyomo_spca.core.inputs import matrices
 from tests.models import best_variance, correlations
 from tests.random_hosts import random_matrix, supports
 
-MODES = ["deflation", "orthogonal", "disjoint"]
+MODES = ["adjusted", "deflation", "orthogonal", "disjoint"]
 
 
 def best_given(sigma, k, earlier, mode, nonnegative):
+    if mode == "adjusted":
+        for x in earlier:
+            if x @ sigma @ x > 1e-12:
+                sigma = sigma - np.outer(sigma @ x, sigma @ x) / (x @ sigma @ x)
+        return best_variance(sigma, k, nonnegative=nonnegative)
     if mode == "deflation":
         for x in earlier:
             projection = np.eye(len(x)) - np.outer(x, x)
@@ -44,7 +49,7 @@ def check_components(seed, mode, nonnegative):
         assert component.bound >= best - 1e-12
     assert (np.count_nonzero(x, axis=1) <= sizes).all()
     assert not nonnegative or x.min() >= 0
-    assert mode == "deflation" or np.abs(x @ x.T - np.eye(3)).max() <= 1e-9
+    assert mode in ("adjusted", "deflation") or np.abs(x @ x.T - np.eye(3)).max() <= 1e-9
 
 
 @pytest.mark.parametrize("nonnegative", [False, True])
@@ -57,7 +62,7 @@ def test_each_component_is_the_best_given_the_earlier_ones(mode, nonnegative):
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize("mode", MODES)
 def test_wide_data_gives_the_components_of_its_covariance(mode, layout, monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_EXPANDED_FEATURES", 0)
+    monkeypatch.setattr(matrices, "MAX_EXPANDED_FEATURES", 0)
     rng = np.random.default_rng(0)
     data = rng.normal(2, size=(8, 14)) * (rng.random((8, 14)) < 0.5)
     wide = sparse_components(data=layout(data), k=[4, 4, 3], mode=mode)
@@ -76,6 +81,7 @@ def test_adjusted_variance_is_that_of_a_qr_and_no_pair_beats_its_bound(seed):
     sigma, rng = correlations(5, seed), np.random.default_rng(seed)
     result = sparse_components(sigma=sigma, k=[3, 2])
     np.testing.assert_allclose(result.adjusted_variances, adjusted(sigma, result.loadings))
+    assert result.adjusted_variances == pytest.approx([c.variance for c in result])
     assert result.total_bound <= np.linalg.eigvalsh(sigma)[-2:].sum() + 1e-9
     for pair in itertools.product(supports(5, 3)[-10:], supports(5, 2)[-10:]):
         x = np.zeros((2, 5))
@@ -87,7 +93,7 @@ def test_adjusted_variance_is_that_of_a_qr_and_no_pair_beats_its_bound(seed):
 
 
 def test_a_component_that_adds_nothing_counts_for_nothing():
-    result = sparse_components(sigma=np.ones((3, 3)), k=[1, 1])
+    result = sparse_components(sigma=np.ones((3, 3)), k=[1, 1], mode="deflation")
     assert result.adjusted_variances == pytest.approx([1, 0])
 
 

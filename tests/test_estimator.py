@@ -21,7 +21,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("mode", ["deflation", "orthogonal"])
+@pytest.mark.parametrize("mode", ["adjusted", "deflation", "orthogonal"])
 def test_with_every_feature_it_is_pca(mode):
     ours, pca = OptimalSparsePCA(4, k=13, mode=mode).fit(WINE), PCA(4).fit(WINE)
     for name in ("components_", "explained_variance_", "explained_variance_ratio_", "mean_"):
@@ -64,3 +64,19 @@ def test_grid_search_on_two_workers():
     pipeline = make_pipeline(OptimalSparsePCA(2, standardize=True), LogisticRegression())
     search = GridSearchCV(pipeline, {"optimalsparsepca__k": [1, 6]}, n_jobs=2, error_score="raise")
     assert search.fit(WINE, KINDS).best_score_ > 0.9
+
+
+def test_reordered_columns_are_scored_by_label_or_refused():
+    numbered = WINE.set_axis(range(100, 113), axis=1)
+    model = OptimalSparsePCA(2, k=3, standardize=True).fit(numbered)
+    np.testing.assert_allclose(model.transform(numbered.iloc[:, ::-1]), model.transform(numbered))
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(WINE).transform(WINE.iloc[:, ::-1])
+
+
+def test_an_excluded_column_may_hold_text():
+    named = WINE.assign(name="x")
+    model = OptimalSparsePCA(2, k=3, excluded=["name"]).fit(named)
+    clean = OptimalSparsePCA(2, k=3).fit(WINE)
+    np.testing.assert_allclose(model.transform(named), clean.transform(WINE))
+    assert model.score(named) == pytest.approx(clean.score(WINE))

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 from pyomo_spca import SparsePCABlock, sparse_pca
-from pyomo_spca.core import inputs
+from pyomo_spca.core.inputs import matrices
 from tests.models import best_variance, correlations, plain_model, solve
 
 DATA = np.random.default_rng(0).integers(0, 9, (20, 6)).astype(float)
@@ -97,7 +97,7 @@ SAME = {
 @pytest.mark.parametrize("name", SAME)
 def test_every_form_of_the_same_numbers_gives_one_answer(name, is_wide, monkeypatch):
     clean = sparse_pca(sigma=SIGMA.to_numpy(), k=3)
-    monkeypatch.setattr(inputs, "MAX_EXPANDED_FEATURES", 0 if is_wide else 1024)
+    monkeypatch.setattr(matrices, "MAX_EXPANDED_FEATURES", 0 if is_wide else 1024)
     result = sparse_pca(k=np.int64(3), **SAME[name])
     assert result.variance == pytest.approx(best_variance(SIGMA.to_numpy(), 3), rel=1e-10)
     np.testing.assert_allclose(result.loadings, clean.loadings, atol=1e-9)

@@ -13,7 +13,7 @@ import pytest
 from pyomo_spca import sparse_pca, sparse_pca_path
 from pyomo_spca.analysis.solving import new_search
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.inputs.matrices import read_matrix
 from pyomo_spca.core.methods import scheduler
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.plain.problem import Problem

@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyomo_spca import sparse_components, sparse_pca, sparse_pca_path
-from pyomo_spca.plot import plot_convergence, plot_loadings, plot_path
+from pyomo_spca import choose_k, sparse_components, sparse_pca, sparse_pca_path
+from pyomo_spca.plot import plot_convergence, plot_k_choice, plot_loadings, plot_path, plot_scores
 from tests.models import correlations, plain_model, solve
 
 LABELS = ["cost, net", "a b", "x[1]", r"$\oops{ per $", "café"]
@@ -56,3 +56,19 @@ def test_convergence_ends_at_the_result():
     for result in (best, solve(plain_model(SIGMA, 3), cuts="duality")):
         ends = [line.get_ydata()[-1] for line in plot_convergence(result).lines]
         assert ends == pytest.approx([best.variance] * 2, rel=1e-4)
+
+
+def test_many_components_are_drawn_as_a_heat_map_that_names_every_feature():
+    result = sparse_components(sigma=correlations(30, rows=100), k=3, n_components=8)
+    names = [int(text.get_text()) for text in plot_loadings(result).texts]
+    assert [sorted(names[3 * j : 3 * j + 3]) for j in range(8)] == result.supports
+
+
+def test_scores_are_drawn_by_group_and_the_choice_of_k_is_marked():
+    data = np.random.default_rng(0).normal(size=(40, 6))
+    result = sparse_components(data=data, k=[2, 2])
+    ax = plot_scores(result, data, LABELS[3:] * 20)
+    ax.figure.canvas.draw()
+    np.testing.assert_allclose(ax.collections[1].get_offsets(), result.transform(data)[1::2])
+    choice = choose_k(data=data, k_max=4)
+    assert plot_k_choice(choice).lines[-1].get_xdata()[0] == choice.k

@@ -8,21 +8,18 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from pyomo_spca.analysis.deflation import Deflation
 from pyomo_spca.analysis.explained import score_variances, total_bound
-from pyomo_spca.analysis.solving import finish, new_search, read_problem, result_of
-from pyomo_spca.core.common.options import Settings, read_cardinality
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.analysis.in_turn import solve_in_turn
+from pyomo_spca.analysis.solving import new_search, read_problem
+from pyomo_spca.core.common.options import Settings, read_cardinality, with_named_options
+from pyomo_spca.core.inputs.matrices import read_matrix
+from pyomo_spca.core.inputs.tables import listed_labels
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND
 from pyomo_spca.core.plain.problem import Problem
-from pyomo_spca.core.support.orthogonal import Exhausted, Orthogonal
 from pyomo_spca.result import Mode, SparseComponentsResult, SparsePCAResult
 
 Labels: TypeAlias = Iterable[Hashable] | Mapping[int, Iterable[Hashable]] | None
-
-#: A loading this small is what rounding leaves of a zero.
-_ZERO_LOADING = 1e-14
 
 
 class NoFurtherComponentError(ValueError):
@@ -37,14 +34,17 @@ class NoFurtherComponentError(ValueError):
     found: SparseComponentsResult
 
 
+@with_named_options
 def sparse_components(
     *,
     sigma: Any = None,
     data: Any = None,
     k: int | Iterable[int],
     n_components: int | None = None,
-    mode: Mode = "deflation",
+    mode: Mode = "adjusted",
     standardize: bool = False,
+    features: Iterable[Hashable] | None = None,
+    weights: Any = None,
     nonnegative: bool = False,
     forced: Labels = None,
     excluded: Labels = None,
@@ -69,6 +69,8 @@ def sparse_components(
     mode
         What a component must respect of the earlier ones.
 
+        - ``"adjusted"``: it has the most variance that their scores do not explain, each loading
+          x in turn replacing Σ by Σ - Σxx'Σ / x'Σx.
         - ``"deflation"``: it maximises variance once they are projected out, each loading x
           in turn replacing Σ by (I - xx') Σ (I - xx').
         - ``"orthogonal"``: its loadings are orthogonal to theirs. Nonnegative loadings are
@@ -78,7 +80,7 @@ def sparse_components(
         Labels that hold for every component, or a dict from a component's position to its
         own labels, such as ``{0: ["age"], 2: ["height"]}``.
     time_limit
-        Seconds for the whole call. Each component gets an equal share of the time left.
+        Seconds for the whole call. The components that a quick pass leaves open share it.
 
     Raises
     ------
@@ -93,7 +95,15 @@ def sparse_components(
     ([[0, 2], [1, 3]], 5.5, 'optimal')
     """
     settings = Settings.read(time_limit, rel_gap, abs_gap, threads, n_jobs, tee)
-    matrix = read_matrix(sigma=sigma, data=data, standardize=standardize)
+    excluded, unused = read_exclusions(excluded)
+    matrix = read_matrix(
+        sigma=sigma,
+        data=data,
+        standardize=standardize,
+        features=features,
+        weights=weights,
+        unused=unused,
+    )
     return solve_components(matrix, k, n_components, mode, nonnegative, forced, excluded, settings)
 
 
@@ -109,7 +119,9 @@ def solve_components(
 ) -> SparseComponentsResult:
     """Do the work of `sparse_components` on a matrix that has been read."""
     if mode not in get_args(Mode):
-        raise ValueError(f"mode must be 'deflation', 'orthogonal' or 'disjoint', not {mode!r}")
+        raise ValueError(
+            f"mode must be one of {', '.join(map(repr, get_args(Mode)))}, not {mode!r}"
+        )
     sizes = _read_sizes(k, n_components, matrix.size)
     each_forced = _per_component(forced, len(sizes), "forced")
     each_excluded = _per_component(excluded, len(sizes), "excluded")
@@ -121,19 +133,21 @@ def solve_components(
     if rule == "disjoint":
         problems = _reserve_forced(problems)
 
-    deflation = Deflation(matrix, rule)
-    found: list[SparsePCAResult] = []
-    for alone in problems:
-        outcome = _solve_next(deflation, alone, len(problems) - len(found), settings)
-        if isinstance(outcome, str):
-            error = NoFurtherComponentError(
-                f"only {len(found)} of {len(problems)} components could be found: {outcome}"
-            )
-            error.found = _assess(found, problems[: len(found)], mode, settings)
-            raise error
-        found.append(outcome)
-        deflation.add(outcome.loadings)
+    found, obstacle = solve_in_turn(problems, rule, settings)
+    if obstacle:
+        error = NoFurtherComponentError(
+            f"only {len(found)} of {len(problems)} components could be found: {obstacle}"
+        )
+        error.found = _assess(found, problems[: len(found)], mode, settings)
+        raise error
     return _assess(found, problems, mode, settings)
+
+
+def read_exclusions(excluded: Labels) -> tuple[Labels, list[Hashable]]:
+    """Return the option in a form that can be read again, and what it excludes from all."""
+    if isinstance(excluded, Mapping):
+        return excluded, []
+    return (listed := listed_labels(excluded, "excluded")), listed
 
 
 def _read_sizes(k: Any, n_components: int | None, features: int) -> list[int]:
@@ -181,37 +195,6 @@ def _reserve_forced(problems: list[Problem]) -> list[Problem]:
     if not reserved[0].support_size:
         raise ValueError("every feature is excluded from the first component or forced elsewhere")
     return reserved
-
-
-def _solve_next(
-    deflation: Deflation, alone: Problem, components_left: int, settings: Settings
-) -> SparsePCAResult | str:
-    """Return the next component, or the reason why there is none."""
-    problem = deflation.constrain(alone)
-    if not problem.support_size:
-        return "no feature is left for the next. Lower k or n_components."
-    search = new_search(problem, settings, components_left)
-    if isinstance(problem.function, Orthogonal | Exhausted):
-        search.heuristic.offer(deflation.fresh_support(problem))
-    finish(search, settings, f"component {len(deflation.loadings) + 1}")
-    if search.progress.point is None:
-        claim = (
-            "there are none" if search.progress.is_settled else "none was found in the time given"
-        )
-        return (
-            f"the next needs loadings on at most {problem.k} features that are orthogonal to "
-            f"the earlier ones, and {claim}. Raise its k, or lower n_components."
-        )
-    result = result_of(search)
-    # A feature selected with no loading is handed back, so that a later component may use it.
-    loadings = np.where(np.abs(result.loadings) > _ZERO_LOADING, result.loadings, 0.0)
-    support = np.union1d(np.flatnonzero(loadings), alone.forced)
-    return replace(
-        result,
-        support=[result.features[i] for i in support],
-        loadings=loadings,
-        total_variance=float(alone.matrix.diagonal.sum()),
-    )
 
 
 def _assess(

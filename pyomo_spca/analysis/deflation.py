@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyomo_spca.analysis.explained import score_variances
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.tolerances import CANCELLATION
 from pyomo_spca.core.matrix import DenseMatrix, FactoredMatrix, Matrix
@@ -58,8 +59,12 @@ class Deflation:
 
     def _deflate(self) -> None:
         for loadings in self.loadings[self._deflations :]:
-            self._residual = self._residual.deflated(loadings)
-            self._terms = self._terms + loadings**2 * (loadings**2 @ self._terms)
+            terms = (np.abs(loadings) @ np.sqrt(self._terms)) ** 2
+            if self._mode != "adjusted":
+                self._residual = self._residual.deflated(loadings)
+                self._terms = self._terms + loadings**2 * terms
+            elif score_variances(self._residual, loadings[None])[0][0] > CANCELLATION * terms:
+                self._residual = self._residual.regressed(loadings)
         self._deflations = len(self.loadings)
 
     def _is_rounding(self, problem: Problem) -> bool:

@@ -6,17 +6,21 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from pyomo_spca.analysis.solving import finish, new_search, read_problem, result_of, solve_path
-from pyomo_spca.core.common.options import Settings, read_cardinality
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.common.options import Settings, read_cardinality, with_named_options
+from pyomo_spca.core.inputs.matrices import read_matrix
+from pyomo_spca.core.inputs.tables import listed_labels
 from pyomo_spca.result import SparsePCAPath, SparsePCAResult
 
 
+@with_named_options
 def sparse_pca(
     *,
     sigma: Any = None,
     data: Any = None,
     k: int,
     standardize: bool = False,
+    features: Iterable[Hashable] | None = None,
+    weights: Any = None,
     nonnegative: bool = False,
     forced: Iterable[Hashable] | None = None,
     excluded: Iterable[Hashable] | None = None,
@@ -32,19 +36,25 @@ def sparse_pca(
     Parameters
     ----------
     sigma
-        Any finite symmetric matrix: an array, or a DataFrame whose columns label the features.
+        Any finite symmetric matrix: an array, a data frame whose columns label the features,
+        or a dict by pairs of labels.
     data
-        In place of `sigma`, observations in rows: an array, a DataFrame or a SciPy sparse
+        In place of `sigma`, observations in rows: an array, a data frame or a SciPy sparse
         matrix. Σ is their covariance, with divisor n - 1.
     k
         The most features to select.
     standardize
         Use the correlation matrix. A constant feature keeps a variance of zero.
+    features
+        Labels for the columns of an array or a sparse matrix.
+    weights
+        How many times each row of `data` counts. The divisor is then their sum less 1.
     nonnegative
         Allow no negative loading.
     forced, excluded
         The labels of features that must, and must not, be selected. A forced feature counts
-        towards k, and its loading may still be zero.
+        towards k, and its loading may still be zero. An excluded column of `data` may hold text
+        or gaps, and then counts as constant.
     time_limit
         Seconds, set-up included. When they run out, or on Ctrl-C, the result holds the best
         support found and a valid bound.
@@ -66,18 +76,29 @@ def sparse_pca(
     """
     settings = Settings.read(time_limit, rel_gap, abs_gap, threads, n_jobs, tee)
     k = read_cardinality(k)
-    matrix = read_matrix(sigma=sigma, data=data, standardize=standardize)
+    excluded = listed_labels(excluded, "excluded")
+    matrix = read_matrix(
+        sigma=sigma,
+        data=data,
+        standardize=standardize,
+        features=features,
+        weights=weights,
+        unused=excluded,
+    )
     search = new_search(read_problem(matrix, k, nonnegative, forced, excluded), settings)
     finish(search, settings, "sparse_pca")
     return result_of(search)
 
 
+@with_named_options
 def sparse_pca_path(
     *,
     sigma: Any = None,
     data: Any = None,
     k_max: int,
     standardize: bool = False,
+    features: Iterable[Hashable] | None = None,
+    weights: Any = None,
     nonnegative: bool = False,
     excluded: Iterable[Hashable] | None = None,
     time_limit: float | None = None,
@@ -94,6 +115,14 @@ def sparse_pca_path(
     """
     settings = Settings.read(time_limit, rel_gap, abs_gap, threads, n_jobs, tee)
     k_max = read_cardinality(k_max, "k_max")
-    matrix = read_matrix(sigma=sigma, data=data, standardize=standardize)
+    excluded = listed_labels(excluded, "excluded")
+    matrix = read_matrix(
+        sigma=sigma,
+        data=data,
+        standardize=standardize,
+        features=features,
+        weights=weights,
+        unused=excluded,
+    )
     problem = read_problem(matrix, k_max, nonnegative, None, excluded)
     return SparsePCAPath(solve_path(problem, settings))

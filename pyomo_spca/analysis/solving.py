@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings, read_flag
 from pyomo_spca.core.common.tolerances import LEAST_GAP
-from pyomo_spca.core.inputs import read_features
+from pyomo_spca.core.inputs.tables import read_features
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND
 from pyomo_spca.core.plain.problem import Problem
@@ -31,8 +31,8 @@ def read_problem(
     excluded: Iterable[Hashable] | None,
 ) -> Problem:
     """Return the problem, or say why its forced and excluded features leave no support."""
-    forced_in = read_features(matrix, forced, "forced")
-    left_out = read_features(matrix, excluded, "excluded")
+    forced_in = read_features(matrix.labels, forced, "forced")
+    left_out = read_features(matrix.labels, excluded, "excluded")
     if both := set(forced_in) & set(left_out):
         raise ValueError(f"feature {matrix.labels[min(both)]!r} is both forced and excluded")
     if len(forced_in) > k:
@@ -54,7 +54,7 @@ def new_search(problem: Problem, settings: Settings, parts: float = 1) -> PlainS
 
 def finish(search: PlainSearch, settings: Settings, title: str) -> None:
     """Run a search to its end, with its log."""
-    with logged(search.progress, f"{title}, k = {search.problem.k}", settings.write):
+    with logged(search.progress, f"{title}, k = {search.problem.k}", settings):
         search.run()
 
 
@@ -65,7 +65,7 @@ def result_of(search: PlainSearch) -> SparsePCAResult:
     end = progress.clock.elapsed, progress.value, progress.bound
     return SparsePCAResult(
         support=[matrix.labels[i] for i in progress.point.support],
-        loadings=progress.point.loadings(matrix.size),
+        loadings=progress.point.loadings(matrix.labels),
         variance=progress.value,
         bound=progress.bound,
         status=progress.status,
@@ -74,6 +74,7 @@ def result_of(search: PlainSearch) -> SparsePCAResult:
         total_variance=float(matrix.diagonal.sum()),
         nodes=progress.nodes.total(),
         seconds=end[0],
+        centring=matrix.centring,
         history=tuple(Checkpoint(*at) for at in (*progress.history, end) if at[1] > -math.inf),
     )
 
@@ -83,15 +84,18 @@ def solve_path(problem: Problem, settings: Settings) -> list[SparsePCAResult]:
     sizes = range(1, problem.support_size + 1)
     searches = [new_search(replace(problem, k=k), settings) for k in sizes]
     # The largest k goes first, so that the matrix is scanned once for all.
-    for search in (searches[-1], *searches[:-1]):
-        search.run(FIRST_ROUND)
+    searches[-1].run(FIRST_ROUND)
+    searches[0].run(FIRST_ROUND)
     for smaller, larger in itertools.pairwise(searches):
-        if smaller.progress.point and not larger.progress.is_settled:
+        if not settings.clock.expired:
+            larger.run(FIRST_ROUND)
+        if smaller.progress.point and not larger.progress.finished:
             larger.heuristic.improve(smaller.progress.point.support, swaps=False)
     still_open = [search for search in searches if not search.progress.is_settled]
     for done, search in enumerate(still_open):
         search.progress.clock.renew(len(still_open) - done)
-        finish(search, settings, "sparse_pca_path")
+        if not settings.clock.expired:
+            finish(search, settings, "sparse_pca_path")
     # A component serves every larger k, and a bound every smaller one.
     for less, more in itertools.pairwise(search.progress for search in searches):
         if less.point:

@@ -17,7 +17,6 @@ from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
 from pyomo_spca.core.outer.loop import OuterApproximation
-from pyomo_spca.core.outer.master import Master
 from pyomo_spca.core.tree.tree import bound_by_root
 
 #: The part of the gap that the variances must be able to explain, for the search to suit it.
@@ -61,14 +60,14 @@ def solve_without_branching(host: Host, settings: Settings) -> None:
             bound_by_root(shared.space, *shared.box(), progress)
 
 
-def find_any_point(host: Host, settings: Settings, master: Master) -> None:
+def find_any_point(host: Host, settings: Settings) -> None:
     """Search until there is a feasible point, or proof that there is none."""
     progress = host.progress
     first = ModelProgress(host.model, Tolerance(0.0, 1e30), progress.clock)
     first.lower, first.upper = progress.lower.copy(), progress.upper.copy()
     first.prove(progress.bound, progress.proved_by)
-    host = Host(first)
-    solve_with_search(host, settings, OuterApproximation(host, master, ("duality", "gershgorin")))
+    host = Host(first, host.new_master)
+    solve_with_search(host, settings, OuterApproximation(host, ("duality", "gershgorin")))
     progress.offer(first.point, "search")
     if first.status == "infeasible":
         progress.prove(-math.inf, first.proved_by)

@@ -18,6 +18,8 @@ _ENTRIES_PER_STRIP = 2**17
 _MIN_STRIP_HEIGHT = 128
 #: Beyond this size, the spectrum of a dense matrix costs more than its bounds are worth.
 _MAX_SPECTRUM_SIZE = 1500
+#: Of a matrix that differs a little from one already scanned, this part is scanned again.
+_RESCANNED = 0.01
 
 
 class Matrix(ABC):
@@ -27,6 +29,8 @@ class Matrix(ABC):
     diagonal: Floats
     #: The largest absolute entry. Tolerances are fractions of it.
     magnitude: float
+    #: Each feature's mean and divisor, if the matrix is that of observations.
+    centring: tuple[Floats, Floats] | None = None
     _largest: Floats | None = None
 
     @property
@@ -54,47 +58,76 @@ class Matrix(ABC):
     def deflated(self, loading: Floats) -> Matrix:
         """Return (I - xx') Σ (I - xx') for the unit vector x."""
 
-    def strips(self) -> Iterator[tuple[slice, Floats]]:
-        """Yield all rows, a few at a time, so that memory stays O(p)."""
-        for strip in self._slices():
-            yield strip, self.rows(strip)
+    @abstractmethod
+    def regressed(self, loading: Floats) -> Matrix:
+        """Return Σ - Σxx'Σ / x'Σx, which regresses a score out. It needs x'Σx > 0."""
 
-    def _slices(self) -> Iterator[slice]:
+    def strips(self, features: Ints | None = None) -> Iterator[tuple[Any, Floats]]:
+        """Yield rows, a few at a time with their positions, so that memory stays O(p)."""
         height = max(_MIN_STRIP_HEIGHT, _ENTRIES_PER_STRIP // self.size)
-        for start in range(0, self.size, height):
-            yield slice(start, min(start + height, self.size))
+        positions = np.arange(self.size) if features is None else features
+        for start in range(0, len(positions), height):
+            strip = slice(start, start + height)
+            yield positions[strip], self.rows(strip if features is None else features[strip])
+
+    @property
+    def is_scanned(self) -> bool:
+        """Whether `largest_magnitudes` has been called."""
+        return self._largest is not None
 
     def largest_magnitudes(self, count: int, clock: Clock) -> Floats:
         """Return upper bounds on each row's `count` largest off-diagonal magnitudes, descending.
 
-        They are exact up to rounding, and kept for later calls. If the clock runs out between
-        two strips, OutOfTimeError is raised.
+        They are kept for later calls. If the clock runs out on a large matrix, OutOfTimeError
+        is raised.
         """
         if self._largest is None or self._largest.shape[1] < count:
             require_memory(32 * self.size * count, f"the {count} largest entries of each row")
-            largest = np.zeros((self.size, count))
-            found = min(count, self.size)
-            for strip, magnitudes, unit, error in self._magnitude_strips() if count else ():
-                if strip.start and clock.expired:
-                    raise OutOfTimeError
-                np.fill_diagonal(magnitudes[:, strip], 0)
-                magnitudes.partition(-found, axis=1)
-                top = largest[strip, :found]
-                top[:] = np.sort(magnitudes[:, -found:], axis=1)[:, ::-1]
-                top *= unit
-                top += error
-            self._largest = largest
+            self._largest = self._scan(count, clock) if count else np.zeros((self.size, 0))
         return self._largest[:, :count]
 
-    def _magnitude_strips(self) -> Iterator[tuple[slice, Any, float, Any]]:
-        """Yield writable strips M of |Σ|, with |Σ| <= unit * M + error."""
-        for strip, rows in self.strips():
-            yield strip, np.abs(rows), 1.0, 0.0
+    def _scan(self, count: int, clock: Clock) -> Floats:
+        largest = np.empty((self.size, count))
+        for strip, magnitudes in self._off_diagonal_strips(None, clock):
+            largest[strip] = largest_in_rows(magnitudes, count)
+        return largest
+
+    def _off_diagonal_strips(
+        self, features: Ints | None, clock: Clock
+    ) -> Iterator[tuple[Ints, Floats]]:
+        for done, (strip, rows) in enumerate(self.strips(features)):
+            if done and clock.expired:
+                raise OutOfTimeError
+            magnitudes = np.abs(rows)
+            magnitudes[np.arange(len(strip)), strip] = 0
+            yield strip, magnitudes
 
     @property
     @abstractmethod
     def spectrum_bounds(self) -> tuple[float, float]:
         """A lower bound on λmin(Σ) and an upper bound on λmax(Σ). They may be infinite."""
+
+    @property
+    @abstractmethod
+    def variance_range(self) -> tuple[float, float]:
+        """Finite bounds on <Σ, X> wherever tr X = 1 and X_ij² <= X_ii X_jj.
+
+        So they hold for every k, and bind none of the relaxations.
+        """
+
+    @abstractmethod
+    def reordered(self, order: Ints, labels: Sequence[Hashable]) -> Matrix:
+        """Return the matrix whose feature i is feature order[i], under new labels."""
+
+    def on_labels(self, labels: Sequence[Hashable]) -> Matrix:
+        """Return the matrix on the same features, in the order of `labels` if it has its own."""
+        if isinstance(self.labels, range) or list(self.labels) == list(labels):
+            return self.reordered(np.arange(self.size), labels)
+        position = {label: i for i, label in enumerate(self.labels)}
+        for label in labels:
+            if label not in position:
+                raise ValueError(f"the matrix has no feature {label!r}")
+        return self.reordered(np.array([position[label] for label in labels]), labels)
 
     @cached_property
     def derived(self) -> dict[Hashable, Any]:
@@ -136,6 +169,20 @@ class DenseMatrix(Matrix):
         half = np.outer(loading, image - 0.5 * (loading @ image) * loading)
         return DenseMatrix(self.entries - (half + half.T), self.labels)
 
+    def regressed(self, loading: Floats) -> Matrix:
+        image = self.entries @ loading
+        return self.penalised(image[:, None] / np.sqrt(loading @ image))
+
+    def reordered(self, order: Ints, labels: Sequence[Hashable]) -> Matrix:
+        return DenseMatrix(self.submatrix(order), labels, self.magnitude)
+
+    @cached_property
+    def variance_range(self) -> tuple[float, float]:
+        # Gershgorin's discs.
+        sums = np.concatenate([np.abs(rows).sum(axis=1) for _, rows in self.strips()])
+        radii = sums - np.abs(self.diagonal)
+        return float((self.diagonal - radii).min()), float((self.diagonal + radii).max())
+
     @cached_property
     def spectrum_bounds(self) -> tuple[float, float]:
         if self.size > _MAX_SPECTRUM_SIZE:
@@ -152,6 +199,9 @@ class FactoredMatrix(Matrix):
     columns. It carries the means of sparse data, which centring would make dense.
     """
 
+    #: The matrix that this one was made from, and c: each Σ_ij has changed by at most c_i c_j.
+    _origin: tuple[Matrix, Floats] | None = None
+
     def __init__(self, factor: Any, correction: Floats, labels: Sequence[Hashable]) -> None:
         self.factor = factor
         self.correction = np.ascontiguousarray(correction)
@@ -166,11 +216,19 @@ class FactoredMatrix(Matrix):
         self.magnitude = float((self._squares + corrections).max())
 
     def _product(self, left: Ints | slice, right: Ints | slice) -> Floats:
-        gram = self.factor[left] @ self.factor[right].T
-        entries: Floats = gram.toarray() if self.is_sparse else gram
+        part = self.factor[left]
+        if self.is_sparse and isinstance(right, slice):
+            entries: Floats = (part @ self._by_observation).toarray()
+        else:
+            gram = part @ self.factor[right].T
+            entries = gram.toarray() if self.is_sparse else gram
         if self.correction.size:
             entries -= self.correction[left] @ self.correction[right].T
         return entries
+
+    @cached_property
+    def _by_observation(self) -> Any:
+        return self.factor.T.tocsr()
 
     def rows(self, features: Ints | slice) -> Floats:
         return self._product(features, slice(None))
@@ -178,37 +236,83 @@ class FactoredMatrix(Matrix):
     def submatrix(self, features: Ints) -> Floats:
         return self._product(features, features)
 
-    def _magnitude_strips(self) -> Iterator[tuple[slice, Any, float, Any]]:
-        if self.is_sparse or self.correction.size or self.magnitude == 0:
-            yield from super()._magnitude_strips()
-            return
-        # Single precision halves the time. A dot product of n terms is then off by at most
-        # (n + 2) eps / 2 times the norms of its factors, and underflow by far less than 1e-30.
-        factor = (self.factor / np.sqrt(self.magnitude)).astype(np.float32)
-        precision = (factor.shape[1] + 2) * float(np.finfo(np.float32).eps) * 0.6
-        errors = precision * np.sqrt(self._squares * self.magnitude) + 1e-30 * self.magnitude
-        for strip in self._slices():
-            product = factor[strip] @ factor.T
-            yield strip, np.abs(product, out=product), self.magnitude, errors[strip, None]
+    def _scan(self, count: int, clock: Clock) -> Floats:
+        if self._origin is None:
+            # Imported here, so that importing the package does not load numba.
+            from pyomo_spca.core.scan import largest_products
+
+            norms = np.sqrt(self._squares + np.square(self.correction).sum(axis=1))
+            return largest_products(self.factor, self.correction, norms, count, clock)
+        # The rows and columns that changed most are read again. The rest keep their old bounds,
+        # plus the most that they can have changed.
+        origin, change = self._origin
+        order = np.argsort(-change, kind="stable")
+        changed = order[: max(int(_RESCANNED * self.size), np.isinf(change).sum(), count)]
+        changed = changed[change[changed] > 0]
+        rest = change.copy()
+        rest[changed] = 0
+        largest = origin.largest_magnitudes(count, clock) + (rest * rest.max())[:, None]
+        own = []
+        for _, magnitudes in self._off_diagonal_strips(changed, clock):
+            rising = np.flatnonzero(magnitudes.max(axis=0) > largest[:, -1])
+            merged = np.hstack([largest[rising], magnitudes[:, rising].T])
+            largest[rising] = largest_in_rows(merged, count)
+            own.append(largest_in_rows(magnitudes, count))
+        largest[changed] = np.vstack([largest[:0], *own])
+        self._origin = None
+        return largest
+
+    def _derive(self, factor: Any, correction: Floats, change: Floats) -> Matrix:
+        matrix = FactoredMatrix(factor, correction, self.labels)
+        matrix._origin = self, change
+        return matrix
 
     def times(self, vectors: Floats) -> Floats:
         product: Floats = self.factor @ (self.factor.T @ vectors)
         return product - self.correction @ (self.correction.T @ vectors)
 
     def penalised(self, directions: Floats) -> Matrix:
-        return FactoredMatrix(self.factor, np.hstack([self.correction, directions]), self.labels)
+        change = np.linalg.norm(directions, axis=1)
+        return self._derive(self.factor, np.hstack([self.correction, directions]), change)
+
+    def regressed(self, loading: Floats) -> Matrix:
+        image = self.times(loading)
+        explained = image / np.sqrt(loading @ image)
+        if self.is_sparse or self.correction.size:
+            return self.penalised(explained[:, None])
+        # Regressing the data itself leaves nothing to cancel in later products.
+        score = loading @ self.factor
+        residual = self.factor - np.outer(explained, score / np.linalg.norm(score))
+        return self._derive(residual, self.correction, np.abs(explained))
 
     def deflated(self, loading: Floats) -> Matrix:
         column: Any = loading[:, None]
         if self.is_sparse:
             column = type(self.factor)(column)
-        return FactoredMatrix(
+        return self._derive(
             self.factor - column @ (column.T @ self.factor),
             self.correction - np.outer(loading, loading @ self.correction),
-            self.labels,
+            np.where(loading != 0, np.inf, 0.0),
         )
+
+    def reordered(self, order: Ints, labels: Sequence[Hashable]) -> Matrix:
+        return FactoredMatrix(self.factor[order], self.correction[order], labels)
+
+    @cached_property
+    def variance_range(self) -> tuple[float, float]:
+        # |Σ_ij| <= s_i s_j for the rows' norms s, and the largest eigenvalue of ss' is Σ s².
+        total = float(self._squares.sum() + np.square(self.correction).sum())
+        return -total, total
 
     @cached_property
     def spectrum_bounds(self) -> tuple[float, float]:
         # -MM' ⪯ Σ ⪯ AA', and a trace bounds the largest eigenvalue of either product.
         return -float(np.square(self.correction).sum()), float(self._squares.sum())
+
+
+def largest_in_rows(magnitudes: Floats, count: int) -> Floats:
+    """Return each row's `count` largest entries, descending. The rows are reordered."""
+    found, largest = min(count, magnitudes.shape[1]), np.zeros((len(magnitudes), count))
+    magnitudes.partition(-found, axis=1)
+    largest[:, :found] = np.sort(magnitudes[:, -found:], axis=1)[:, ::-1]
+    return largest

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from pyomo.contrib.solver.common.util import IncompatibleModelError
+from pyomo.core.base.var import VarData
 
 from pyomo_spca.core.conic.cones import Cones
 from pyomo_spca.reader.reading import Reading
@@ -26,8 +27,8 @@ def read_cones(reading: Reading) -> Cones:
     orders = []
     for constraint, terms in reading.nonlinear:
         if isinstance(constraint, PSDCone):
-            orders.append(len(constraint.entries))
-            for i, row in enumerate(constraint.entries):
+            orders.append(len(constraint.current_entries()))
+            for i, row in enumerate(constraint.current_entries()):
                 weights = [math.sqrt(2)] * i + [1.0]
                 semidefinite += (
                     _scaled(reading, *pair) for pair in zip(weights, row, strict=False)
@@ -54,6 +55,10 @@ def read_cones(reading: Reading) -> Cones:
 
 
 def _scaled(reading: Reading, weight: float, variable: Any) -> _Affine:
+    if not isinstance(variable, VarData):
+        raise IncompatibleModelError(
+            f"a transformation has put {variable} into a semidefinite cone"
+        )
     if variable.fixed:
         return {_CONSTANT: weight * variable.value}
     column = reading.column(variable)

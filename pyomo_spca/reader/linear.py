@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-import scipy.sparse as sp
 from pyomo.contrib.solver.common.util import IncompatibleModelError
-from pyomo.core.expr.visitor import identify_variables
+from pyomo.core.base.var import VarData
+from pyomo.core.expr.visitor import identify_variables, replace_expressions
 from pyomo.network import Port
-from pyomo.repn import generate_standard_repn
 
-from pyomo_spca.block import SparsePCABlockData, find_blocks, loading_error
+from pyomo_spca.block import SparsePCABlockData, find_blocks, most_of
 from pyomo_spca.core.common.arrays import Floats
-from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY, LEAST_GAP
-from pyomo_spca.core.host.duality import implied_box
+from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY, ROW_ROUNDING
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
+from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.scaling import scale_model
+from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 from pyomo_spca.core.support.nonnegative import Nonnegative
+from pyomo_spca.guard import (
+    find_guard,
+    is_substituted,
+    loading_error,
+    loading_restriction,
+    read_guard,
+)
+from pyomo_spca.reader.builder import ModelBuilder, fixed_value, standard_form
 from pyomo_spca.reader.reading import Reading, nonlinear_error
 from pyomo_spca.transformations.base import formulation_type
 
@@ -38,7 +46,10 @@ _REMEDIES = {
     "LogicalConstraint": "Apply core.logical_to_linear first.",
     "SOSConstraint": "Write it with binary variables.",
     "Arc": "Apply network.expand_arcs first.",
+    **dict.fromkeys(("ContinuousSet", "DerivativeVar", "Integral"), "Discretise it first."),
 }
+
+_WIDEST_ROW = 1e15
 
 
 def read_model(model: Any, variables: Iterable[Any] = ()) -> Reading:
@@ -56,16 +67,17 @@ def read_model(model: Any, variables: Iterable[Any] = ()) -> Reading:
     _refuse_unknown_components(model)
     reader = _Reader(blocks)
     reader.columns(variables)
-    guards = {id(block.guard) for block in blocks}
+    guards = {id(row): call for row, call in map(find_guard, blocks)}
     for constraint in model.component_data_objects(pyo.Constraint, active=True):
-        if id(constraint) not in guards:
-            reader.read_constraint(constraint)
+        reader.read_constraint(constraint, guards.get(id(constraint)))
     return reader.finish(_active_objective(model))
 
 
 def _refuse_unknown_components(model: Any) -> None:
     for ctype in sorted(model.collect_ctypes(active=True) - _KNOWN_TYPES, key=str):
         for component in model.component_data_objects(ctype, active=True):
+            if ctype.__name__ == "ContinuousSet" and component.get_discretization_info():
+                continue
             raise IncompatibleModelError(
                 f"{component.name} is an active {ctype.__name__}, which this solver does not "
                 f"support. {_REMEDIES.get(ctype.__name__, 'Transform or deactivate it first.')}"
@@ -84,177 +96,177 @@ class _Reader:
     """Collects columns and rows in the user's units."""
 
     def __init__(self, blocks: list[SparsePCABlockData]) -> None:
-        self._all_blocks = blocks
+        self._builder = ModelBuilder()
         self._blocks = [block for block in blocks if block.formulation is None]
-        self._loadings: set[int] = set()
-        self._variables: list[Any] = []
-        self._column_by_id: dict[int, int] = {}
+        self._transformed = [block for block in blocks if block.formulation is not None]
         self._nonlinear: list[tuple[Any, Any]] = []
-        self._row_columns: list[int] = []
-        self._coefficients: list[float] = []
-        self._row_starts = [0]
-        self._row_limits: list[tuple[float, float]] = []
-        for block in blocks:
-            formulation = formulation_type(block)
-            if formulation is None or formulation.LIFTS:
-                block.require_free_loading()
-                self._loadings.update(map(id, block.loading.values()))
-            self.columns([*block.selected.values(), block.variance])
-            if formulation is not None:
-                self.columns(formulation.recovered_from(block))
+        self._hidden_uses: list[int] = []
+        self._loadings: list[Sequence[Any]] = []
+        #: The least and the greatest natural size of each variance column.
+        self._variances: dict[int, tuple[float, float]] = {}
         self._block_columns = [self._read_block(block) for block in self._blocks]
+        self._lifted_variances = [self._read_transformed(block) for block in self._transformed]
 
-    def columns(self, variables: Iterable[Any], user: Any = None) -> list[int]:
-        columns = []
-        for variable in variables:
-            column = self._column_by_id.get(id(variable))
-            if column is None:
-                if id(variable) in self._loadings:
-                    raise loading_error(f"{user or 'the model'} uses {variable.name}")
-                column = self._column_by_id[id(variable)] = len(self._variables)
-                self._variables.append(variable)
-            columns.append(column)
-        return columns
+    def columns(self, variables: Iterable[Any]) -> list[int]:
+        return self._builder.columns(variables)
 
-    def read_constraint(self, constraint: Any) -> None:
+    def read_constraint(self, constraint: Any, guard: Any) -> None:
+        """Read a row. In a guard, the function is zero, and a slack may have been added to it."""
         lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
-        terms = self._terms(constraint, body)
-        if not terms.is_linear():
+        if guard is not None:
+            body = 0 if body is guard else replace_expressions(body, {id(guard): 0})
+        terms = standard_form(constraint, body)
+        if terms.is_linear():
+            self._builder.add_constraint(constraint, lower, body, upper, terms)
+        else:
             self._nonlinear.append((constraint, terms))
-            return
-        lower = -math.inf if lower is None else lower - terms.constant
-        upper = math.inf if upper is None else upper - terms.constant
-        if math.isnan(lower) or math.isnan(upper):
-            raise ValueError(f"{constraint.name} has a bound that is NaN")
-        if any(terms.linear_coefs):
-            columns = self.columns(terms.linear_vars, constraint)
-            self._add_row(columns, terms.linear_coefs, lower, upper)
-            return
-        # Nothing in the row can move. If it fails, it stays as 0 >= 1.
-        sizes = [abs(v.value) for v in identify_variables(body) if v.fixed]
-        if max(lower, -upper) > LEAST_GAP * max([abs(terms.constant), *sizes]):
-            self._add_row([], [], 1.0, math.inf)
+            variables = identify_variables(body, include_fixed=False)
+            self._hidden_uses += self._builder.columns(variables, constraint)
 
     def finish(self, objective: Any) -> Reading:
+        builder = self._builder
         sense = -1 if objective is not None and objective.sense == pyo.minimize else 1
-        terms = self._terms(objective, 0.0 if objective is None else objective.expr)
+        terms = standard_form(objective, 0.0 if objective is None else objective.expr)
         if not terms.is_linear():
             raise nonlinear_error(objective)
-        priced = self.columns(terms.linear_vars, objective)
-        prices = np.zeros(len(self._variables))
-        prices[priced] = terms.linear_coefs
-        rows = sp.csr_array(
-            (np.array(self._coefficients, float), self._row_columns, self._row_starts),
-            shape=(len(self._row_limits), len(prices)),
+        priced = builder.columns(terms.linear_vars, objective)
+        source = builder.model(
+            priced, sense * np.array(terms.linear_coefs, float), sense * float(terms.constant)
         )
-        rows.eliminate_zeros()
-        rows.sort_indices()
-        row_lower, row_upper = np.array(self._row_limits, float).reshape(-1, 2).T
-        unscaled = LinearModel(
-            rows,
-            row_lower,
-            row_upper,
-            *self._domains(),
-            objective=sense * prices,
-            offset=sense * float(terms.constant),
+        source = replace(
+            source,
             blocks=tuple(self._block_columns),
+            hidden_uses=np.array(self._hidden_uses, np.int64),
         )
-        variances = {self._column_by_id[id(b.variance)]: b.matrix for b in self._all_blocks}
-        transformed = [block for block in self._all_blocks if block.formulation is not None]
         # What a transformation adds, such as `lifted`, is of order 1 whatever the matrix.
-        added = {id(v) for block in transformed for v in block.component_data_objects(pyo.Var)}
-        unitless = np.array([id(variable) in added for variable in self._variables], bool)
-        unitless[list(variances)] = False
-        bounded = _with_finite_variances(unscaled, self.columns(b.variance for b in transformed))
-        scaled, units = scale_model(bounded, variances, unitless)
+        added = {
+            id(v) for block in self._transformed for v in block.component_data_objects(pyo.Var)
+        }
+        unitless = np.array([id(variable) in added for variable in builder.variables], bool)
+        unitless[list(self._variances)] = False
+        bounded = _with_finite_variances(source, self._lifted_variances)
+        scaled, units = scale_model(bounded, self._variances, unitless)
+        _refuse_out_of_range(scaled, builder.sources)
         return Reading(
             scaled,
             units,
             sense,
             objective is not None,
-            self._variables,
+            source,
+            builder.variables,
+            builder.sources,
             self._blocks,
-            transformed,
+            self._loadings,
+            self._transformed,
             self._nonlinear,
-            self._column_by_id,
+            builder.column_by_id,
         )
 
     def _read_block(self, block: SparsePCABlockData) -> BlockColumns:
-        for choice in block.selected.values():
-            if choice.fixed and not _is_binary(_fixed_value(choice)):
-                raise ValueError(f"{choice.name} is fixed to {choice.value}, which is not 0 or 1")
-            if not (choice.fixed or choice.is_integer()):
+        builder, terms = self._builder, read_guard(block)
+        self._hide_loadings(block, terms.loading)
+        self._loadings.append(terms.loading)
+        selected = np.array([self._selection_column(block, term) for term in terms.selected])
+        variance, unit = builder.own_column(terms.variance, block)
+        k = min(most_of(terms.k, f"{block.name}.k"), len(selected))
+        builder.add_row(block, selected.tolist(), [1.0] * len(selected), 1, k)
+        if not pyo.is_fixed(terms.k):
+            builder.add_row(
+                block,
+                [*selected, *builder.columns([terms.k])],
+                [1.0] * len(selected) + [-1.0],
+                -math.inf,
+                0,
+            )
+        function = (Nonnegative if block.nonnegative else Eigenvalue).of(block.matrix)
+        is_out = np.array([builder.upper[column] < 1 for column in selected.tolist()])
+        magnitude = Problem(function, k, excluded=np.flatnonzero(is_out)).scale
+        self._variances[variance] = _sizes(block.matrix.diagonal[~is_out] / unit, magnitude / unit)
+        return BlockColumns(function, k, selected, variance, unit, magnitude)
+
+    def _selection_column(self, block: SparsePCABlockData, term: Any) -> int:
+        builder = self._builder
+        if isinstance(term, VarData):
+            if term.fixed and not _is_binary(fixed_value(term)):
+                raise ValueError(f"{term.name} is fixed to {term.value}, which is not 0 or 1")
+            if not (term.fixed or term.is_integer()) and term.parent_block() is block:
                 raise IncompatibleModelError(
-                    f"{choice.name} is no longer binary. For a relaxation, restore its domain "
+                    f"{term.name} is no longer binary. For a relaxation, restore its domain "
                     "and apply the transformation spca.socp, or use the solver spca.relax_round."
                 )
-        selected = self.columns(block.selected.values())
-        k = block.max_selected
-        self._add_row(selected, [1.0] * len(selected), 1, k)
-        (variance,) = self.columns([block.variance])
-        function = (Nonnegative if block.nonnegative else Eigenvalue).of(block.matrix)
-        return BlockColumns(function, k, np.array(selected), variance, 1.0)
+        column, unit = builder.own_column(term, block)
+        if unit != 1:
+            raise IncompatibleModelError(
+                f"core.scale_model has scaled {builder.variables[column].name}, which must stay "
+                "binary. Give it no scaling factor."
+            )
+        builder.make_binary(column)
+        return column
 
-    def _terms(self, component: Any, expression: Any) -> Any:
-        """Return the standard representation of a row's body or of the objective."""
-        try:
-            terms = generate_standard_repn(expression, quadratic=True)
-        except ValueError as error:
-            raise ValueError(f"cannot evaluate {component.name}: {error}") from error
-        if not terms.is_linear():
-            self.columns(identify_variables(expression, include_fixed=False), component)
-        if not all(map(math.isfinite, (terms.constant, *terms.linear_coefs))):
-            raise ValueError(f"{component.name} has a coefficient that is NaN or infinite")
-        return terms
+    def _read_transformed(self, block: SparsePCABlockData) -> int:
+        """Return the column of the variance."""
+        formulation, terms = formulation_type(block), read_guard(block)
+        assert formulation is not None
+        if is_substituted(block):
+            raise IncompatibleModelError(
+                f"a transformation such as core.scale_model or contrib.aggregate_vars has replaced "
+                f"variables of {block.name} since {block.formulation}. Solve the untransformed "
+                "block, or use a stock solver."
+            )
+        if formulation.LIFTS:
+            self._hide_loadings(block, terms.loading)
+        variance = self.columns([*terms.selected, terms.variance])[-1]
+        self._hidden_uses += [
+            variance,
+            *self.columns(terms.selected),
+            *self.columns(formulation.recovered_from(block)),
+        ]
+        self._variances[variance] = _sizes(block.matrix.diagonal, block.matrix.magnitude)
+        return variance
 
-    def _add_row(self, columns: list[int], coefficients: Any, lower: float, upper: float) -> None:
-        self._row_columns += columns
-        self._coefficients += coefficients
-        self._row_starts.append(len(self._row_columns))
-        self._row_limits.append((lower, upper))
+    def _hide_loadings(self, block: SparsePCABlockData, loading: Sequence[Any]) -> None:
+        if cause := loading_restriction(block, loading):
+            raise loading_error(cause)
+        self._builder.refused.update(map(id, loading))
 
-    def _domains(self) -> tuple[Floats, Floats, Any]:
-        """Return the columns' lower and upper bounds, and which columns are integer."""
-        lower, upper, integer = np.array([_domain(v) for v in self._variables]).reshape(-1, 3).T
-        is_integer = integer.astype(bool)
-        for block in self._block_columns:
-            is_integer[block.selected] = True
-            lower[block.selected] = lower[block.selected].clip(min=0)
-            upper[block.selected] = upper[block.selected].clip(max=1)
-        lower = np.where(is_integer, np.ceil(lower - INPUT_INTEGRALITY) + 0.0, lower)
-        upper = np.where(is_integer, np.floor(upper + INPUT_INTEGRALITY), upper)
-        return lower, upper, is_integer
+
+def _sizes(diagonal: Floats, magnitude: float) -> tuple[float, float]:
+    """Return the smallest variance of one feature that is more than rounding, and the largest."""
+    variances = np.abs(diagonal[np.abs(diagonal) > ROW_ROUNDING * magnitude])
+    return float(variances.min(initial=magnitude)) or 1.0, magnitude or 1.0
 
 
 def _with_finite_variances(model: LinearModel, transformed: list[int]) -> LinearModel:
+    """Return the model with each variance bounded by what its block allows at its k."""
     lower, upper = model.lower.copy(), model.upper.copy()
     if transformed:
         # The user may have changed the formulation, so only its rows can be relied on.
-        limits = 2 * np.abs(implied_box(model))[:, transformed].max(axis=0)
+        limits = 2 * np.abs(implied_box(model, lower, upper))[:, transformed].max(axis=0)
         lower[transformed] = np.maximum(lower[transformed], -limits)
         upper[transformed] = np.minimum(upper[transformed], limits)
     for block in model.blocks:
-        lower[block.variance] = max(lower[block.variance], -block.extent)
-        upper[block.variance] = min(upper[block.variance], block.extent)
+        column, (least, most) = block.variance, np.divide(block.matrix.variance_range, block.unit)
+        # A bound that no variance can reach pushes neither side.
+        lower[column] = (
+            -block.extent if lower[column] < least else max(lower[column], -block.extent)
+        )
+        upper[column] = block.extent if upper[column] > most else min(upper[column], block.extent)
     return replace(model, lower=lower, upper=upper)
 
 
-def _domain(variable: Any) -> tuple[float, float, bool]:
-    if variable.fixed:
-        return _fixed_value(variable), _fixed_value(variable), False
-    is_integer = variable.is_integer()
-    if not (is_integer or variable.is_continuous()):
-        raise IncompatibleModelError(
-            f"the domain of {variable.name} is neither an interval nor a range of integers"
+def _refuse_out_of_range(model: LinearModel, sources: list[Any]) -> None:
+    """Refuse a row in which double precision cannot add the continuous terms to an integer one."""
+    weights, is_integer = np.abs(model.rows.data), model.is_integer[model.rows.indices]
+    if not len(weights) or weights.max() <= _WIDEST_ROW * weights.min():
+        return
+    largest = np.zeros((2, len(sources)))
+    np.maximum.at(largest, (1 * is_integer, model.row_of_entry), weights)
+    for row in np.flatnonzero((largest[0] > 0) & (largest[1] > _WIDEST_ROW * largest[0])):
+        raise ValueError(
+            f"{sources[row].name} has an integer variable whose coefficient is over "
+            f"{_WIDEST_ROW:g} times the size of its continuous terms. Use a smaller M, or bound "
+            "those variables."
         )
-    lower, upper = variable.bounds
-    return -math.inf if lower is None else lower, math.inf if upper is None else upper, is_integer
-
-
-def _fixed_value(variable: Any) -> float:
-    if variable.value is None or not math.isfinite(variable.value):
-        raise ValueError(f"{variable.name} is fixed, but its value is {variable.value}")
-    return float(variable.value)
 
 
 def _is_binary(value: float) -> bool:

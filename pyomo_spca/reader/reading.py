@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.common.tolerances import LEAST_CONIC_GAP, LEAST_GAP
+from pyomo_spca.core.common.tolerances import FEASIBILITY, LEAST_CONIC_GAP, LEAST_GAP
+from pyomo_spca.core.host.feasibility import broken_columns, broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import Units
 from pyomo_spca.transformations.base import is_cone_of_formulation
@@ -31,10 +32,14 @@ class Reading:
     #: 1 if the user maximises, -1 if the user minimises.
     sense: int
     has_objective: bool
-    #: The Pyomo variable of each column.
+    #: The model as the user wrote it, in the same columns and rows.
+    source: LinearModel
+    #: The Pyomo variable of each column, or None for one of our own, and what wrote each row.
     variables: list[Any]
-    #: The untransformed blocks, in the order of `model.blocks`.
+    row_sources: list[Any]
+    #: The untransformed blocks, in the order of `model.blocks`, and their loading variables.
     blocks: list[SparsePCABlockData]
+    loadings: list[Sequence[Any]]
     #: The blocks that a transformation has written out. Their rows are read like any others.
     transformed: list[SparsePCABlockData]
     #: The rows that are not linear, each with its quadratic standard representation.
@@ -66,23 +71,47 @@ class Reading:
 
     def current_point(self) -> Floats:
         """Return the variables' present values as a point, with NaN where there is none."""
-        values = np.array([variable.value for variable in self.variables], float)
+        values = np.array([getattr(variable, "value", None) for variable in self.variables], float)
         return values / self.units.columns
 
-    def values(self, point: Floats) -> ComponentMap:
-        """Return each variable's value at a feasible point, in the user's units.
+    def checked_values(self, point: Floats) -> ComponentMap:
+        """Return each variable's value, once the point has passed a check in the user's units.
 
         Untransformed blocks get the loadings that give their variance.
         """
-        unscaled = point * self.units.columns + 0.0
-        values = ComponentMap(zip(self.variables, unscaled.tolist(), strict=True))
-        for block, columns in zip(self.blocks, self.model.blocks, strict=True):
-            component = columns.function.with_variance(
-                columns.support(point), unscaled[columns.variance], Clock(math.inf)
+        source, x = self.source, point * self.units.columns + 0.0
+        slack = conic_slack(self.model, point) * self.units.rows if self.nonlinear else 0.0
+        for row in broken_rows(source, x, slack):
+            raise _failed_check(self.row_sources[row])
+        for column in broken_columns(source, x):
+            raise _failed_check(f"the domain of {self.variables[column]}")
+        values = ComponentMap(
+            pair for pair in zip(self.variables, x.tolist(), strict=True) if pair[0] is not None
+        )
+        for block, columns, loading in zip(self.blocks, source.blocks, self.loadings, strict=True):
+            support, variance = columns.support(x), x[columns.variance] * columns.unit
+            entries = columns.function.with_variance(support, variance, Clock(math.inf)).loadings(
+                block.matrix.labels
             )
-            entries = component.loadings(block.matrix.size).tolist()
-            values.update(zip(block.loading.values(), entries, strict=True))
+            if not _fits(block, support, entries[support], variance):
+                raise _failed_check(f"the definition of {block.name}")
+            values.update(zip(loading, entries.tolist(), strict=True))
         return values
+
+
+def _fits(block: SparsePCABlockData, support: Ints, weights: Floats, variance: float) -> bool:
+    """Say whether loadings on a support are a unit vector with this variance."""
+    terms = block.matrix.submatrix(support) * np.outer(weights, weights)
+    is_unit = abs(weights @ weights - 1) <= FEASIBILITY and (
+        weights.min() >= 0 or not block.nonnegative
+    )
+    return bool(is_unit and abs(terms.sum() - variance) <= FEASIBILITY * np.abs(terms).sum())
+
+
+def _failed_check(part: Any) -> Exception:
+    return RuntimeError(
+        f"the point found breaks {part}, so it is not loaded. This is a fault in pyomo_spca."
+    )
 
 
 def nonlinear_error(component: Any) -> Exception:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import datetime
 import math
+import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -23,7 +26,7 @@ from pyomo.contrib.solver.common.util import (
 from pyomo.core.staleflag import StaleFlagManager
 
 from pyomo_spca.core.common.certificate import Status, relative_gap
-from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.options import Settings, refuse_unknown
 from pyomo_spca.solvers.legacy import LegacyInterface
 from pyomo_spca.version import __version__
 
@@ -59,7 +62,14 @@ class SPCASolver(SolverBase):
     CONFIG = BranchAndBoundConfig()
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**_modern_names(options))
+        super().__init__(**self._known(options))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pyomo's configuration cannot be pickled, so the options that the user set stand for it.
+        options = {entry.name(): entry.value() for entry in self.config.user_values()}
+        options = {name: entry for name, entry in options.items() if name in self.CONFIG}
+        options["solver_options"] = self.config.solver_options.value()
+        return partial(type(self), **{**options, "tee": bool(self.config.tee)}), ()
 
     def available(self) -> Availability:
         """Say that the plugin can run. The solvers under it are checked by `solve`."""
@@ -92,8 +102,13 @@ class SPCASolver(SolverBase):
         """Solve `model` without changing it."""
         raise NotImplementedError
 
+    def _known(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        modern = _modern_names(options)
+        refuse_unknown(modern, [*self.CONFIG, "name"], self.name)
+        return modern
+
     def _configure(self, options: Mapping[str, Any]) -> Any:
-        options = _modern_names(options)
+        options = self._known(options)
         native = {**self.config.solver_options.value(), **dict(options.pop("solver_options", {}))}
         # The pyomo command, and `solver.options`, have no other way to reach our own options.
         ours = {name: native.pop(name) for name in list(native) if name in self.config}
@@ -109,9 +124,11 @@ class SPCASolver(SolverBase):
         results = Results()
         results.timing_info.start_timestamp = datetime.datetime.now(datetime.timezone.utc)
         settings = Settings.read(*(config[name] for name in _SHARED_OPTIONS))
-        if config.tee:
-            settings = replace(settings, write=partial(_write_line, config.tee))
-        outcome = self._solve(model, config, settings)
+        with ExitStack() as stack:
+            if streams := [_beyond_capture(stream, stack) for stream in config.tee]:
+                settings = replace(settings, write=partial(_write_line, streams))
+            outcome = self._solve(model, config, settings)
+
         results.solver_name, results.solver_version = self.name, self.version()
         results.solver_config = config
         results.solution_loader = _Solution(model, outcome.values)
@@ -138,10 +155,21 @@ def register(name: str, doc: str) -> Callable[[Any], Any]:
     """Return a class decorator that enters a solver in both of Pyomo's factories."""
 
     def decorate(solver: Any) -> Any:
-        legacy = type(f"Legacy{solver.__name__}", (LegacyInterface, solver), {})
+        legacy = type(
+            f"Legacy{solver.__name__}", (LegacyInterface, solver), {"__module__": __name__}
+        )
+        globals()[legacy.__name__] = legacy  # Where pickle looks for it.
         return SolverFactory.register(name, doc=doc)(solver, legacy)
 
     return decorate
+
+
+def _beyond_capture(stream: Any, stack: ExitStack) -> Any:
+    """Return a copy of the process's own output, which Pyomo redirects while some solvers run."""
+    if stream not in (sys.__stdout__, sys.__stderr__):
+        return stream
+    stream.flush()
+    return stack.enter_context(os.fdopen(os.dup(stream.fileno()), "w", encoding=stream.encoding))
 
 
 def _write_line(streams: Any, line: str) -> None:

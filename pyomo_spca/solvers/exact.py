@@ -9,30 +9,34 @@ import numpy as np
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.engine import solve_with_search
 from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.highs import own_thread_pool
 from pyomo_spca.core.methods.scheduler import Scheduler
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.outer.loop import OuterApproximation
 from pyomo_spca.reader.cones import read_cones
 from pyomo_spca.reader.linear import read_model
 from pyomo_spca.reader.reading import Reading
-from pyomo_spca.solvers.backends.choice import choose_master
+from pyomo_spca.solvers.backends.choice import master_factory
 from pyomo_spca.solvers.base import Outcome
 from pyomo_spca.solvers.recovery import recover_loadings
 from pyomo_spca.solvers.session import Session
 
 
+@own_thread_pool()
 def solve_exactly(model: Any, config: Any, settings: Settings) -> Outcome:
     """Solve a model without changing it."""
-    options = config.solver_options.value()
-    master = choose_master(config.mip_solver, options, config.threads, settings.clock)
+    new_master = master_factory(
+        config.mip_solver, config.solver_options.value(), config.threads, settings.clock
+    )
+    name = new_master().name
     reading = read_model(model)
     reading.require_linear(but_for_cones=True)
-    session = Session(reading, settings)
+    session = Session(reading, settings, new_master)
     session.bound_by_linear_relaxation()
     progress, host = session.progress, session.host
     cones = _cone_separator(reading, host) if reading.nonlinear else None
-    loop = OuterApproximation(host, master, config.cuts, cones)
-    with session.running(f"spca.oa on {master.name}, cuts: {', '.join(config.cuts) or 'none'}"):
+    loop = OuterApproximation(host, config.cuts, cones)
+    with session.running(f"spca.oa on {name}, cuts: {', '.join(config.cuts) or 'none'}"):
         if cones is None:
             _offer_current_supports(reading, host)
         if "search" in config.cuts and cones is None:
@@ -40,7 +44,7 @@ def solve_exactly(model: Any, config: Any, settings: Settings) -> Outcome:
         else:
             Scheduler(progress, [loop]).run()
     outcome = session.outcome()
-    outcome.info.update(rounds=loop.rounds, master=master.name)
+    outcome.info.update(rounds=loop.rounds, master=name)
     if progress.point is not None and outcome.values is not None:
         recover_loadings(reading, progress.point, outcome)
     return outcome

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.tolerances import CONIC_FEASIBILITY
+from pyomo_spca.core.host.feasibility import broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import typical_sizes
 from pyomo_spca.reader.reading import Reading
@@ -45,9 +46,8 @@ def recover_loadings(reading: Reading, point: Floats, outcome: Outcome) -> None:
 
 def _is_as_good(model: LinearModel, changed: Floats, point: Floats) -> bool:
     sizes = CONIC_FEASIBILITY * np.maximum(np.abs(point), typical_sizes(model.lower, model.upper))
-    activity, slack = model.rows @ changed, abs(model.rows) @ sizes
     return bool(
-        (np.maximum(model.row_lower - activity, activity - model.row_upper) <= slack).all()
+        not len(broken_rows(model, changed, conic_slack(model, point)))
         and (np.maximum(model.lower - changed, changed - model.upper) <= sizes).all()
         and abs(model.objective @ (changed - point)) <= np.abs(model.objective) @ sizes
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,11 +12,11 @@ from pyomo_spca.core.bounds.socp import ConeBound
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.engine import find_any_point, solve_without_branching
 from pyomo_spca.core.host.completion import Host
-from pyomo_spca.core.outer.master import Master
+from pyomo_spca.core.host.highs import own_thread_pool
 from pyomo_spca.core.outer.rounding import round_selections
 from pyomo_spca.core.support.local_search import first_component
 from pyomo_spca.reader.linear import read_model
-from pyomo_spca.solvers.backends.choice import choose_master
+from pyomo_spca.solvers.backends.choice import master_factory
 from pyomo_spca.solvers.backends.continuous import RelaxationSolver, choose_relaxation_solver
 from pyomo_spca.solvers.base import Outcome
 from pyomo_spca.solvers.lifted_copy import LiftedCopy
@@ -28,10 +27,10 @@ SOURCE = "cones"
 _SMALL = 110**2
 
 
+@own_thread_pool()
 def relax_and_round(model: Any, config: Any, settings: Settings) -> Outcome:
     """Bound a model and find a point of it, without changing it."""
-    new_master = partial(choose_master, config.mip_solver, {}, config.threads, settings.clock)
-    new_master()  # Refuses a bad mip_solver now, although rounding may never need it.
+    new_master = master_factory(config.mip_solver, {}, config.threads, settings.clock)
     solver = choose_relaxation_solver(
         config.relaxation_solver, config.solver_options.value(), settings.clock
     )
@@ -42,16 +41,16 @@ def relax_and_round(model: Any, config: Any, settings: Settings) -> Outcome:
             "Undo the transformation, or solve the model with spca.conic or spca.oa."
         )
     reading.require_linear()
-    session = Session(reading, settings)
+    session = Session(reading, settings, new_master)
     session.bound_by_linear_relaxation()
     progress, host = session.progress, session.host
-    relaxation = Relaxation(host, settings, config, solver, new_master)
+    relaxation = Relaxation(host, settings, config, solver)
     with session.running(f"spca.relax_round: {relaxation.name}"):
         if not progress.is_settled:
             relaxation.run()
         if progress.point is None and not progress.finished:
             # Rounding cannot see what a support does to the variance, so it may miss a target.
-            find_any_point(host, settings, new_master())
+            find_any_point(host, settings)
     outcome = session.outcome()
     outcome.info["relaxation"] = relaxation.name
     if relaxation.value is not None and reading.has_objective:
@@ -68,11 +67,10 @@ class Relaxation:
         settings: Settings,
         config: Any,
         solver: RelaxationSolver | None,
-        new_master: Callable[[], Master],
     ) -> None:
         self._progress = progress = host.progress
         self._host, self._settings, self._solver = host, settings, solver
-        self._round = partial(round_selections, host, new_master=new_master)
+        self._round = partial(round_selections, host)
         self._clarabel_options = config.solver_options.value() if solver is None else {}
         asked = config.strength, config.relaxation_solver, config.eigenvector_cuts
         self._is_chosen = any(option is not None for option in asked)
@@ -132,7 +130,7 @@ class Relaxation:
         point[block.selected] = cones.selection
         if cones.iterations:
             point[block.variance] = cones.relaxed_value / block.unit
-            self.value = progress.objective(point)
+            self.value = progress.model.value(point)
         self._round(point)
         return cones.is_narrow or progress.finished
 
@@ -154,5 +152,5 @@ class Relaxation:
                 point = point if found is None else found
             if point is None:
                 return
-            self.value = progress.objective(point)
+            self.value = progress.model.value(point)
             self._round(point)

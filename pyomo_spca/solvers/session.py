@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import numpy as np
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.master import Master
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.reader.reading import Reading
@@ -25,7 +27,10 @@ class Session:
     left is to find a point.
     """
 
-    def __init__(self, reading: Reading, settings: Settings) -> None:
+    def __init__(
+        self, reading: Reading, settings: Settings, new_master: Callable[[], Master]
+    ) -> None:
+        self._new_master = new_master
         self._reading, self._settings, self._has_ray = reading, settings, False
         self._start(reading.model)
 
@@ -52,7 +57,7 @@ class Session:
 
     def running(self, title: str) -> AbstractContextManager[None]:
         """Keep the log, and end quietly on Ctrl-C or a time-out."""
-        return logged(self.progress, title, self._settings.write, self._reading.user_objective)
+        return logged(self.progress, title, self._settings, self._reading.user_objective)
 
     def outcome(self) -> Outcome:
         """Return what has been found and proven, and by which method."""
@@ -63,7 +68,7 @@ class Session:
             outcome.status = "unbounded" if progress.status == "optimal" else progress.status
         else:
             if progress.point is not None:
-                outcome.values = reading.values(progress.point)
+                outcome.values = reading.checked_values(progress.point)
             if reading.has_objective:
                 outcome.bound = to_user(progress.bound)
                 outcome.value = None if progress.point is None else to_user(progress.value)
@@ -82,4 +87,4 @@ class Session:
     def _start(self, model: LinearModel) -> None:
         tolerance = self._reading.tolerance(self._settings)
         self.progress = ModelProgress(model, tolerance, self._settings.clock)
-        self.host = Host(self.progress)
+        self.host = Host(self.progress, self._new_master)

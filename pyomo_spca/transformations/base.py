@@ -15,9 +15,10 @@ from pyomo.core.expr.visitor import identify_variables
 from pyomo.core.util import target_list
 from pyomo.gdp import Disjunct
 
-from pyomo_spca.block import SparsePCABlockData, find_blocks, loading_error
+from pyomo_spca.block import SparsePCABlockData, find_blocks, lineage
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.memory import require_memory
+from pyomo_spca.guard import is_substituted, loading_error, loading_restriction
 from pyomo_spca.transformations.rank_one import rank_one_candidates
 
 _CONTAINERS = (pyo.Block, Disjunct)
@@ -49,6 +50,11 @@ def is_cone_of_formulation(row: Any) -> bool:
     owner = row.parent_block().parent_block()
     formulation = _is_ours(row.parent_component()) and formulation_type(owner)
     return bool(formulation and formulation.LIFTS)
+
+
+def _is_guard(component: Any) -> bool:
+    owner = component.parent_block()
+    return isinstance(owner, SparsePCABlockData) and component is owner.component("guard")
 
 
 def _is_ours(component: Any) -> bool:
@@ -138,6 +144,7 @@ class BlockTransformation(Transformation):
     def _check_all(self, blocks: list[SparsePCABlockData], options: dict[str, Any]) -> None:
         for block in blocks:
             _refuse_disjunct(block)
+            _refuse_substituted(block, self.NAME)
             self._check(block, options)
             block.max_selected  # noqa: B018 (it raises if k is not a positive integer)
             for name in self._new_names():
@@ -156,7 +163,8 @@ class BlockTransformation(Transformation):
         )
         if self.LIFTS:
             for block in blocks:
-                block.require_free_loading()
+                if cause := loading_restriction(block, block.loading.values()):
+                    raise loading_error(cause)
             loadings = (entry for block in blocks for entry in block.loading.values())
             for row, variable in _uses(blocks[0].model(), loadings, active=True):
                 raise loading_error(f"{row.name} uses {variable.name}")
@@ -204,8 +212,11 @@ class BlockTransformation(Transformation):
             choice.domain = domain
             if choice.value not in (0, 1) and not choice.fixed:
                 choice.value = None
-        for name in self._new_names():
-            block.del_component(name)
+        block.del_component(_local_name(self.NAME))
+        if self.LIFTS:
+            # Version 0.1 stored `lifted` as a component of the block itself.
+            block.del_component("lifted")
+            block.__dict__.pop("lifted", None)
 
 
 def _local_name(name: str) -> str:
@@ -221,7 +232,7 @@ def _targeted_blocks(model: Any, targets: Any) -> list[SparsePCABlockData]:
         if getattr(target, "ctype", None) not in _CONTAINERS:
             raise TypeError(f"the target {target} is not a block")
         for member in _members(target):
-            if not any(ancestor is root for ancestor in _lineage(member) for root in roots):
+            if not any(ancestor is root for ancestor in lineage(member) for root in roots):
                 raise ValueError(f"the target {member.name} is not part of {model.name}")
             if member.active:
                 found.update({id(block): block for block in find_blocks(member)})
@@ -232,15 +243,18 @@ def _members(component: Any) -> Iterable[Any]:
     return component.values() if component.is_indexed() else [component]
 
 
-def _lineage(block: Any) -> Iterator[Any]:
-    while block is not None:
-        yield block
-        block = block.parent_block()
+def _refuse_substituted(block: SparsePCABlockData, name: str) -> None:
+    if not is_substituted(block):
+        return
+    raise IncompatibleModelError(
+        f"a transformation such as core.scale_model or contrib.aggregate_vars has replaced "
+        f"variables of {block.name}. Apply {name} before it."
+    )
 
 
 def _refuse_disjunct(block: SparsePCABlockData) -> None:
     # Searching from the root finds a disjunct above the target, and raises.
-    for ancestor in _lineage(block):
+    for ancestor in lineage(block):
         if ancestor.ctype is Disjunct:
             find_blocks(ancestor.parent_block() or ancestor)
             raise IncompatibleModelError(f"{block.name} is inside the disjunct {ancestor.name}")
@@ -251,7 +265,7 @@ def _uses(model: Any, variables: Iterable[Any], active: bool | None) -> Iterator
     wanted = set(map(id, variables))
     kinds = (pyo.Constraint, pyo.Objective, pyo.SOSConstraint, pyo.LogicalConstraint)
     for component in model.component_objects(kinds, active=active, descend_into=_CONTAINERS):
-        if _is_ours(component):
+        if _is_ours(component) or _is_guard(component):
             continue
         for row in component.values():
             if row.active or not active:

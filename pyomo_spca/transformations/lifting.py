@@ -95,10 +95,12 @@ class Lifting:
             # Cone solvers need the explicit 0, and Ipopt a start inside the cones.
             entries[i][i].bounds = (0, 1)
             entries[i][i].value = 1 / size
-        self.block.lifted = pyo.Reference(
+        rows.lifted = pyo.Reference(
             {self._keys[i][j]: entries[i][j] for i in range(size) for j in range(size)},
             ctype=pyo.Var,
         )
+        # An alias: the MPS writer fails on a variable that two blocks list.
+        self.block.__dict__["lifted"] = rows.lifted
         return entries
 
     def _inner_product(self) -> Any:

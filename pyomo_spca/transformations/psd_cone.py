@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pyomo.contrib.solver.common.util import IncompatibleModelError
 from pyomo.core.base.constraint import ScalarConstraint
-from pyomo.core.expr.numeric_expr import LinearExpression, UnaryFunctionExpression
+from pyomo.core.expr.numeric_expr import ProductExpression, SumExpression, UnaryFunctionExpression
+
+from pyomo_spca.guard import declare_dimensionless, find_function
 
 #: Stock solvers quote this name when they refuse the cone, so it carries the remedy.
 CONE_FUNCTION = "PSDCone_needs_the_solver_spca_oa_or_spca_conic"
@@ -30,10 +33,20 @@ class PSDCone(ScalarConstraint):
                 "a PSDCone needs a square matrix with one variable at [i][j] and [j][i]"
             )
         triangle = [entry for i, row in enumerate(self.entries) for entry in row[i:]]
-        # The argument only tells Pyomo which variables the function depends on.
-        argument = LinearExpression(triangle)
+        # As in a block's guard, the argument shows what transformations make of each entry.
+        argument = SumExpression(triangle)
         function = _SmallestEigenvalue(self.entries)
         super().__init__(expr=UnaryFunctionExpression((argument,), CONE_FUNCTION, function) >= 0)
+
+    def current_entries(self) -> list[list[Any]]:
+        """Return the matrix, with whatever a transformation has put in place of each variable."""
+        call, order = find_function(self.body, CONE_FUNCTION), len(self.entries)
+        is_scaled = isinstance(self.body, ProductExpression) and self.body.arg(0) > 0
+        if call is None or not (call is self.body or is_scaled) or self.lb != 0 or self.has_ub():
+            raise IncompatibleModelError(f"a transformation has rewritten the cone {self.name}")
+        terms = iter(call.arg(0).args)
+        upper = [[None] * i + [next(terms) for _ in range(i, order)] for i in range(order)]
+        return [[upper[min(i, j)][max(i, j)] for j in range(order)] for i in range(order)]
 
 
 class _SmallestEigenvalue:
@@ -44,3 +57,6 @@ class _SmallestEigenvalue:
         values = np.array([[entry.value for entry in row] for row in self._entries], float)
         smallest = float(np.linalg.eigvalsh(values)[0])
         return 0.0 if abs(smallest) < 1e-12 * np.abs(values).max() else smallest
+
+
+declare_dimensionless(CONE_FUNCTION)

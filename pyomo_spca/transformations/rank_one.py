@@ -32,7 +32,7 @@ def rank_one_candidates(block: SparsePCABlockData, solved: Any) -> Iterator[tupl
         Component(support, weights, float(weights @ matrix.submatrix(support) @ weights))
     )
     for component in components:
-        loadings = component.loadings(matrix.size)
+        loadings = component.loadings(matrix.labels)
         values = ComponentMap(
             zip(lifted, np.outer(loadings, loadings).ravel().tolist(), strict=True)
         )

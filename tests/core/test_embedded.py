@@ -13,6 +13,7 @@ from pyomo_spca.core.embedded.search import HostSpace, HostTree
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.reader.linear import read_model
+from pyomo_spca.solvers.backends.choice import master_factory
 from tests.models import solve
 from tests.random_hosts import random_host, random_matrix
 from tests.test_effort import budget, host_model, hubs, quota, sites
@@ -21,7 +22,9 @@ from tests.test_effort import budget, host_model, hubs, quota, sites
 def new_space(model):
     reading, settings = read_model(model), Settings.read()
     progress = ModelProgress(reading.model, reading.tolerance(settings), settings.clock)
-    return reading, HostSpace(Host(progress), settings)
+    return reading, HostSpace(
+        Host(progress, master_factory("highs", {}, None, settings.clock)), settings
+    )
 
 
 def check_the_proof_cannot_miss(model, optimum, margin):

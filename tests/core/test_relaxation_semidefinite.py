@@ -8,7 +8,7 @@ import pytest
 from pyomo_spca.core.bounds.eigenspace import prove_eigenvalue_bound
 from pyomo_spca.core.bounds.semidefinite import SemidefiniteBound, dominating_matrix
 from pyomo_spca.core.common.clock import Clock
-from pyomo_spca.core.inputs import read_matrix
+from pyomo_spca.core.inputs.matrices import read_matrix
 from pyomo_spca.core.matrix import FactoredMatrix
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 from pyomo_spca.core.support.nonnegative import Nonnegative

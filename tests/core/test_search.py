@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 from pyomo_spca import sparse_pca, sparse_pca_path
-from pyomo_spca.core import inputs
 from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.inputs import matrices
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.plain.tree_search import plain_space
 from pyomo_spca.core.support.base import BoundingMatrix
@@ -69,19 +69,19 @@ def test_the_tree_yields_exactly_the_supports_above_a_level(seed):
     for _ in range(30):
         size = rng.integers(2, 15)
         sigma = random_matrix(rng, size)
-        matrix = inputs.read_matrix(sigma=sigma)
+        matrix = matrices.read_matrix(sigma=sigma)
         check_finds_exactly_the_best_few(matrix, sigma, int(rng.integers(1, size + 1)), rng)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 def test_the_tree_is_as_exact_on_wide_data_with_a_tiny_cache(layout, monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_EXPANDED_FEATURES", 0)
+    monkeypatch.setattr(matrices, "MAX_EXPANDED_FEATURES", 0)
     monkeypatch.setattr(store, "_CACHE_ENTRIES", 0)
     monkeypatch.setattr(store, "_MIN_CACHED_ROWS", 2)
     rng = np.random.default_rng(0)
     for _ in range(25):
         data = rng.normal(3, size=(8, 16)) * (rng.random((8, 16)) < rng.random(16))
-        matrix = inputs.read_matrix(data=layout(data))
+        matrix = matrices.read_matrix(data=layout(data))
         check_finds_exactly_the_best_few(matrix, np.cov(data.T), int(rng.integers(1, 5)), rng)
 
 

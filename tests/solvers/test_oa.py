@@ -77,6 +77,7 @@ def test_infeasible_and_unbounded_models_get_their_status():
         (lambda m: m.rows.add(m.pc.loading[0] >= 0.1), r"uses pc.loading\[0\].*spca.miqcp"),
         (lambda m: m.pc.loading[1].fix(0), r"pc.loading\[1\] is fixed.*spca.miqcp"),
         (lambda m: m.pc.loading[1].setlb(0), "tightened.*spca.miqcp"),
+        (lambda m: m.goal.set_value(m.pc.loading[0]), r"goal uses pc.loading\[0\]"),
         (lambda m: m.rows.add(np.inf * m.pc.variance <= 3), "NaN or infinite"),
         (lambda m: m.pc.selected[0].fix(0.5), "not 0 or 1"),
         (lambda m: setattr(m.pc.selected[0], "domain", pyo.Reals), "no longer binary"),

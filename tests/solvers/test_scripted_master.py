@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pyomo_spca.core.common.errors import InvalidBoundError
-from pyomo_spca.core.outer.master import MasterResult
+from pyomo_spca.core.host.master import MasterResult
 from pyomo_spca.solvers.backends.generic import GenericMaster
 from tests.models import best_variance, correlations, plain_model, snapshot, solve
 

@@ -34,13 +34,6 @@ class ActiveSet:
     outside_bound: float = -math.inf
 
 
-def largest_in_rows(array: Floats, count: int) -> Floats:
-    """Return the `count` largest entries of each row, reordering the rows in place."""
-    first = array.shape[1] - count
-    array.partition(first, axis=1)
-    return array[:, first:]
-
-
 def choose_active_set(
     matrix: Matrix, k: int, start: Component, most: int, clock: Clock
 ) -> Generator[None, None, ActiveSet]:

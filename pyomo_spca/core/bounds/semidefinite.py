@@ -20,13 +20,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyomo_spca.core.bounds.active_set import ActiveSet, choose_active_set, largest_in_rows
+from pyomo_spca.core.bounds.active_set import ActiveSet, choose_active_set
 from pyomo_spca.core.bounds.eigenspace import estimate_largest_eigenvalue, prove_eigenvalue_bound
 from pyomo_spca.core.bounds.splitting import Splitting
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.memory import require_memory
-from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.matrix import Matrix, largest_in_rows
 from pyomo_spca.core.support.base import Component
 
 #: The most features in the relaxation proper. The rest are covered by their largest entries.
@@ -89,7 +89,7 @@ class SemidefiniteBound:
     def scores(self) -> Floats:
         """The diagonal of the current X: each feature's share of the squared loadings."""
         if self._splitting is None:
-            return self._start.loadings(self._matrix.size) ** 2
+            return self._start.loadings(self._matrix.labels) ** 2
         scores = np.zeros(self._matrix.size)
         scores[self._active.features] = np.square(self._splitting.factor).sum(axis=1) / self._k
         return scores
@@ -120,7 +120,7 @@ class SemidefiniteBound:
         self._scale = max(self.value - self._shift, float(np.abs(entries).max())) or 1.0
         self._objective = entries / self._scale
         self._floor = self._active.floor / self._scale
-        start = self._start.loadings(self._matrix.size)[self._active.features]
+        start = self._start.loadings(self._matrix.labels)[self._active.features]
         return Splitting(self._objective, self._k, start, self._floor, self._nonnegative)
 
     def has_slowed(self, fraction: float) -> bool:

@@ -70,7 +70,7 @@ class ConeBound:
         self.relaxed_value = -math.inf
         self.selection = np.zeros(size)
         self.iterations = 0
-        self._point = self._first_point(np.abs(start.loadings(size)))
+        self._point = self._first_point(np.abs(start.loadings(matrix.labels)))
         self._length = 0.5
         self._widths: list[float] = []
 

@@ -2,32 +2,50 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from pyomo_spca.core.common.certificate import relative_gap
+from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
 
 _COLUMNS = "{:1}{:>9}  {:<12}{:>15}{:>15}{:>10}{:>11}{:>8}"
 #: Seconds between lines that bring no new incumbent.
 _INTERVAL = 1.0
+#: Seconds after which a call with no time limit says that it is still at work.
+_LONG_CALL = 10.0
 
 
 @contextmanager
 def logged(
     progress: Progress[Any],
     title: str,
-    write: Callable[[str], None] | None,
+    settings: Settings,
     to_user: Callable[[float], float] = float,
 ) -> Iterator[None]:
     """Keep the log of the solve inside, and end it quietly on Ctrl-C or a time-out."""
-    table = _Table(progress, title, write, to_user) if write else None
+    table = _Table(progress, title, settings.write, to_user) if settings.write else None
+    if table is None and math.isinf(settings.clock.time_limit):
+        progress.listeners.append(lambda *_: _notice_long_call(progress, settings))
     with progress.clock.running():
         yield
     if table:
         table.close()
+
+
+def _notice_long_call(progress: Progress[Any], settings: Settings) -> None:
+    if settings.clock.elapsed >= _LONG_CALL and not settings.notices and not progress.finished:
+        settings.notices.add("long call")
+        gap = relative_gap(progress.value, progress.bound)
+        logging.getLogger("pyomo_spca").warning(
+            "This call has run for %.0f s, and %s. A proof may be out of reach: set time_limit or "
+            "rel_gap to bound it, or press Ctrl-C for the best result so far.",
+            settings.clock.elapsed,
+            f"its gap is {gap:.2%}" if math.isfinite(gap) else "has no gap to show yet",
+        )
 
 
 class _Table:

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import difflib
+import inspect
 import math
 import numbers
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 DEFAULT_REL_GAP = 1e-4
+#: What other tools call our options.
+_OTHER_NAMES = {
+    **dict.fromkeys(("alpha", "n_nonzero", "support_size", "sparsity", "cardinality"), "k"),
+    **{"X": "data", "cov": "sigma", "scale": "standardize", "verbose": "tee", "tol": "rel_gap"},
+    **{"sample_weight": "weights", "random_state": "seed", "mip_gap": "rel_gap"},
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class Settings:
     n_jobs: int | None = None
     #: Writes one line of the log. None keeps no log.
     write: Callable[[str], None] | None = None
+    #: The notices that this call has given, which it gives only once.
+    notices: set[str] = field(default_factory=set)
 
     @classmethod
     def read(
@@ -84,3 +96,26 @@ def _read_limit(limit: object, name: str, default: float) -> float:
     if not float(limit) >= 0:
         raise ValueError(f"{name} must be zero or more, not {limit!r}")
     return float(limit)
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    """Refuse an option that is not known, and name the one that was probably meant."""
+    for name in given:
+        if name not in known:
+            near = difflib.get_close_matches(_OTHER_NAMES.get(name, name), known, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"It takes {', '.join(sorted(known))}."
+            raise TypeError(f"{owner} has no option {name}. {hint}")
+
+
+def with_named_options(function: Function) -> Function:
+    """Have a function of keywords say which option a misspelt one should be."""
+    known = set(inspect.signature(function).parameters)
+
+    @wraps(function)
+    def checked(*positional: Any, **options: Any) -> Any:
+        if positional:
+            raise TypeError(f"{function.__name__} takes keywords only: write data= or sigma=")
+        refuse_unknown(options, known, function.__name__)
+        return function(**options)
+
+    return cast(Function, checked)

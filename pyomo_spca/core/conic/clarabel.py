@@ -12,17 +12,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Bools, Floats
+from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.memory import require_memory
 from pyomo_spca.core.common.tolerances import CONIC_FEASIBILITY
 from pyomo_spca.core.conic.cones import Cones
-from pyomo_spca.core.host.duality import implied_box, lagrangian_bound, solve_linear
+from pyomo_spca.core.host.certified import CertifiedProgram
+from pyomo_spca.core.host.duality import lagrangian_bound
+from pyomo_spca.core.host.feasibility import broken_rows, conic_slack
 from pyomo_spca.core.host.highs import Solution
 from pyomo_spca.core.host.model import LinearModel
+from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.scaling import TYPICAL_SIZE, typical_sizes
 
 #: A semidefinite cone of n entries puts n² into the linear systems, at this many bytes each.
 _BYTES_PER_PAIR = 60
+_LOOSE = 10.0
 #: A program with no interior, as at k = 1, can defeat the default settings.
 _ATTEMPTS: tuple[dict[str, Any], ...] = (
     {},
@@ -46,10 +51,14 @@ def solve_conic(
 ) -> ConicSolution:
     """Solve with every column continuous. `options` are Clarabel's settings."""
     no_members = sp.csr_array((0, len(cones.constant)))
-    lower, upper = implied_box(model)
-    if (lower > upper + CONIC_FEASIBILITY).any():
+    lower, upper = implied_box(model, model.lower, model.upper)
+    if (lower > upper).any():
         return ConicSolution(None, -math.inf, members=no_members)
-    lower = np.minimum(lower, upper)
+    # Bounds that meet up to rounding fix their column.
+    meet = np.isclose(lower, upper, rtol=1e-9, atol=1e-9)
+    lower[meet] = upper[meet] = np.clip(
+        lower[meet] / 2 + upper[meet] / 2, model.lower[meet], model.upper[meet]
+    )
     boxed, is_free = replace(model, lower=lower, upper=upper), lower < upper
     point = np.where(is_free, 0.0, lower)
     if _breaks_a_constant_row(model, point, is_free):
@@ -91,8 +100,12 @@ def solve_conic(
         is_proven = _bound(aimless, cones, members, in_rows, clock) < 0
         return ConicSolution(None, -math.inf if is_proven else math.inf, members=members)
     point[is_free] = sizes[is_free] * found.x[: is_free.sum()]
+    point = np.clip(point, model.lower, model.upper)
+    # Clarabel's residual is relative to the largest limit, which may hide every other row's.
+    is_feasible = not len(broken_rows(model, point, conic_slack(model, point)))
+    is_feasible &= cones.violation(point) <= 10 * CONIC_FEASIBILITY
     return ConicSolution(
-        np.clip(point, model.lower, model.upper) if found.r_prim <= CONIC_FEASIBILITY else None,
+        point if is_feasible else None,
         _bound(boxed, cones, members, in_rows, clock),
         members=members,
         iterations=found.iterations,
@@ -119,6 +132,8 @@ def _one_sided_rows(model: LinearModel, column_sizes: Floats) -> tuple[sp.csr_ar
     equal, above, below = (np.flatnonzero(part & is_used) for part in parts)
     at = np.concatenate([equal, above, below])
     weights = np.repeat([1.0, -1.0], [len(at) - len(below), len(below)]) / sizes[at]
+    # A loose limit is brought to the size of the others, so that it does not set their tolerance.
+    weights /= np.maximum(np.abs(weights * np.where(weights > 0, upper[at], lower[at])) / _LOOSE, 1)
     signs = sp.csr_array((weights, at, np.arange(len(at) + 1)), (len(at), len(lower)))
     return signs, weights * np.where(weights > 0, upper[at], lower[at]), len(equal)
 
@@ -148,10 +163,14 @@ def _bound(
 ) -> float:
     total = sp.csr_array(members.sum(axis=0)[None])
     model = model.with_rows(*cones.linear_rows(total))
-    bound = lagrangian_bound(model, np.append(in_rows, 1.0))
+    bound = lagrangian_bound(
+        model, model.lower, model.upper, np.append(in_rows, 1.0), np.zeros(len(model.lower))
+    )
     # A column without bounds needs a price of exactly zero, which takes the simplex method.
     return bound if bound < math.inf else _linear_bound(model, cones, clock)
 
 
 def _linear_bound(model: LinearModel, cones: Cones, clock: Clock) -> float:
-    return solve_linear(model.with_rows(*cones.linear_rows(cones.first_members())), clock).bound
+    model = model.with_rows(*cones.linear_rows(cones.first_members()))
+    program = CertifiedProgram(model, Tolerance(CONIC_FEASIBILITY, CONIC_FEASIBILITY), clock)
+    return program.solve(model.lower, model.upper, exact=False).bound

@@ -80,6 +80,16 @@ class Cones:
             parts.append(self._squares(np.where(np.abs(vectors) > 1e-7, vectors, 0), rows))
         return sp.csr_array(sp.vstack(parts, format="csr"))
 
+    def violation(self, point: Floats) -> float:
+        """Return how far a point lies outside its worst cone, relative to that cone's entries."""
+        image = self.matrix @ point + self.constant
+        norms = self._tail_norms(image)
+        worst = ((norms - image[self._heads]) / np.maximum(norms, 1)).max(initial=0.0)
+        spectra = (
+            np.linalg.eigvalsh(unpack(image[rows], order)) for rows, order in self._triangles()
+        )
+        return float(max([worst, *(-values[0] / max(values[-1], 1) for values in spectra)]))
+
     def first_members(self) -> sp.csr_array:
         """Return the members of K that say t >= |y_i|, and X_ii + X_jj >= 2 |X_ij|."""
         identity = sp.eye_array(len(self.constant), format="csr")

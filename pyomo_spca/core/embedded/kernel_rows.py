@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
-from pyomo_spca.core.common.tolerances import CANCELLATION, FEASIBILITY, SUM_ERROR
+from pyomo_spca.core.common.tolerances import SUM_ERROR
+from pyomo_spca.core.host.feasibility import integer_row_tolerances
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.tree.buffers import Rows
 
@@ -37,14 +38,13 @@ class KernelRows:
         signed.resize((len(limits), len(self.lower)))
         objective = sp.csr_array(np.append(-model.objective, 1.0)[None])
         self.matrix = sp.csr_array(sp.vstack([objective, signed[held]], format="csr"))
-        # A point that breaks a row by rounding alone is feasible, as it is for `Host`.
-        limits = limits[held] + FEASIBILITY + CANCELLATION * np.abs(limits[held])
-        self.limit = np.append(model.offset, limits)
+        # The kernels allow for rounding. A row of integers has the tolerance that `Host` gives it.
+        limits += np.tile(integer_row_tolerances(model), 2)
+        self.limit = np.append(model.offset, limits[held])
 
     def box(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-        """Extend the model's column bounds. A variance may miss its own by rounding."""
-        rounding = FEASIBILITY * self.is_variance
-        return np.append(lower, -np.inf) - rounding, np.append(upper, np.inf) + rounding
+        """Extend the model's column bounds by the objective's."""
+        return np.append(lower, -np.inf), np.append(upper, np.inf)
 
     def slack(self, free: Bools) -> Floats:
         """Return what each row leaves for the `free` columns, with the others at their least."""
@@ -52,7 +52,7 @@ class KernelRows:
         favourable = np.where(entries.data > 0, self.lower[entries.col], self.upper[entries.col])
         least = entries.data * np.where(free[entries.col], 0.0, favourable)
         total = np.bincount(entries.row, least - SUM_ERROR * np.abs(least), len(self.limit))
-        slack: Floats = self.limit - total
+        slack: Floats = self.limit + SUM_ERROR * np.abs(self.limit) - total
         return slack
 
     def is_traded(self, column: int, sign: int) -> bool:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.embedded.benders import BendersRows
 from pyomo_spca.core.embedded.groups import Groups
@@ -21,6 +22,7 @@ from pyomo_spca.core.tree.tree import Condition, Space
 SOURCE = "search"
 WORK_PER_LEAF = 200_000
 _MAX_BENDERS_ROWS = 200
+_FIRST_SECONDS_PER_LEAF = 0.2
 #: The tree suits a model while eigenvalue bounds close this fraction of its nodes. A leaf
 #: that teaches nothing counts against it like this many closings, and it starts with some.
 _SPECTRAL_FRACTION, _CLOSINGS_PER_FUTILE_LEAF, _CLOSINGS_IN_ADVANCE = 0.05, 20, 10
@@ -80,7 +82,7 @@ class HostTree(LevelSearch[Floats]):
         )
         #: The best that a leaf might still reach: `Host` solves its programs to a gap.
         self._leaf_bound = -math.inf
-        self._futile_leaves = 0
+        self._futile_leaves, self._seconds_per_leaf = 0, _FIRST_SECONDS_PER_LEAF
 
     @property
     def work(self) -> float:
@@ -114,10 +116,15 @@ class HostTree(LevelSearch[Floats]):
     def settle(self, leaf: Floats, level: float) -> None:
         """Make the best of a selection, and keep the tree from proposing others like it."""
         host, slices, before = self._host, self._slices, self._host.work
-        completion = host.complete(host.supports(leaf), cutoff=host.progress.value)
-        self._leaf_bound = max(self._leaf_bound, completion.bound)
+        turn = Clock(self._seconds_per_leaf)
+        completion = host.complete(host.supports(leaf), seconds=turn.time_limit)
         improved = host.progress.offer(completion.point, SOURCE)
         self._forest.work += WORK_PER_LEAF + host.work - before
+        if completion.bound > host.progress.level and (turn.expired or host.progress.clock.expired):
+            # The leaf comes back in a later turn, with more time.
+            self._seconds_per_leaf *= 2
+            return
+        self._leaf_bound = max(self._leaf_bound, completion.bound)
         slices.raise_level(host.progress.level)
         reached = np.array([side.limit(side.block.support(leaf)) for side in host.searched_sides])
         if not slices.cut_at(leaf, reached):

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.common.arrays import Floats, Ints
-from pyomo_spca.core.common.tolerances import FEASIBILITY, INTEGRALITY
-from pyomo_spca.core.host.highs import INFEASIBLE, Program, Solution
+from pyomo_spca.core.common.arrays import Bools, Floats, Ints
+from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, INTEGRALITY
+from pyomo_spca.core.host.certified import CertifiedProgram
+from pyomo_spca.core.host.feasibility import broken_rows
+from pyomo_spca.core.host.highs import INFEASIBLE, UNKNOWN, Solution
+from pyomo_spca.core.host.master import Master
+from pyomo_spca.core.host.mixed_integer import MixedIntegerProgram
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
@@ -20,9 +23,9 @@ from pyomo_spca.core.host.sides import VarianceSide
 class Host:
     """Solves the linear part of a model. Each program is built when it is first needed."""
 
-    def __init__(self, progress: ModelProgress) -> None:
+    def __init__(self, progress: ModelProgress, new_master: Callable[[], Master]) -> None:
         self.progress, self.model = progress, progress.model
-        model, self._programs = progress.model, list[Program]()
+        model, self.new_master = progress.model, new_master
         self._sides = [
             [VarianceSide(model, block, sign, progress.clock) for sign in (1, -1)]
             for block in model.blocks
@@ -34,17 +37,8 @@ class Host:
             side for up, down in self._sides for side in (up, down)
             if side.is_pushed or (side is up and not down.is_pushed)
         ]  # fmt: skip
-        # Given the supports, only the other columns, and the rows that hold one, need a solver.
-        self._is_free = np.ones(len(model.lower), bool)
-        for block in model.blocks:
-            self._is_free[block.selected] = False
-        rows = model.rows[:, self._is_free]
-        self._is_linked = np.diff(rows.indptr) > 0
-        self._linked_rows = rows[self._is_linked]
-        self._prices = model.objective[self._is_free]
-        self._is_integer = model.is_integer[self._is_free]
         #: The integer columns other than the blocks' `selected`.
-        self.is_other_integer = model.is_integer & self._is_free
+        self.is_other_integer = model.is_integer & ~model.is_selection
 
     @property
     def is_plain(self) -> bool:
@@ -62,125 +56,85 @@ class Host:
     @property
     def work(self) -> float:
         """The work that its programs have done."""
-        return sum(program.work for program in self._programs)
+        return self._completion.work if "_completion" in vars(self) else 0.0
 
     def relax(self, lower: Floats, upper: Floats) -> Solution:
         """Solve the LP relaxation within column bounds, with the blocks' meaning left out."""
-        return self._relaxation.solve(lower, upper)
+        return self._relaxation.solve(lower, upper, exact=False)
 
     def complete(
         self,
         supports: Sequence[Ints],
         fixed: tuple[Ints, Floats] | None = None,
-        cutoff: float = -math.inf,
+        seconds: float = math.inf,
     ) -> Solution:
         """Return the best feasible point in which each block selects exactly its support.
 
-        `fixed` gives further columns, and the values that they must take. Where the bound
-        is no more than `cutoff`, the point may be left out.
+        `fixed` gives further columns, and the values that they must take. A point that would
+        leave the incumbent optimal may be left out.
         """
-        model, free = self.model, self._is_free
-        point = np.zeros(len(free))
+        model, selection = self.model, np.zeros(len(self.model.lower))
         for block, support in zip(model.blocks, supports, strict=True):
-            point[block.selected[support]] = 1
-        activity = model.rows @ point
-        row_lower, row_upper = model.row_lower - activity, model.row_upper - activity
-        breaks_row = (row_lower > FEASIBILITY) | (row_upper < -FEASIBILITY)
-        breaks_bound = (point < model.lower) | (point > model.upper)
-        if (breaks_row & ~self._is_linked).any() or (breaks_bound & ~free).any():
+            selection[block.selected[support]] = 1
+        if len(broken_rows(self._selection_rows, selection)):
             return INFEASIBLE
         lower, upper = self.column_bounds(supports, fixed)
         if (lower > upper).any():
             return INFEASIBLE
-        row_bounds = row_lower[self._is_linked], row_upper[self._is_linked]
-        offset = float(model.objective @ point) + model.offset
-        x, bound = self._optimise(lower[free], upper[free], row_bounds, cutoff - offset)
-        if x is None:
-            return Solution(None, bound + offset)
-        point[free] = x
-        self.raise_idle_variances(point, upper)
-        return Solution(point, max(self.progress.objective(point), bound + offset))
-
-    @cached_property
-    def _relaxation(self) -> Program:
-        return Program(self.model, self.progress.clock)
-
-    @cached_property
-    def _completion_lp(self) -> Program:
-        return self._completion_program()
-
-    @cached_property
-    def _completion_mip(self) -> Program:
-        return self._completion_program(
-            integer=True,
-            mip_rel_gap=0.0,
-            mip_abs_gap=self.progress.tolerance.abs_gap / 4,
-            mip_feasibility_tolerance=FEASIBILITY,
-            # It takes 10 ms, however small the program.
-            mip_heuristic_run_feasibility_jump=False,
-        )
-
-    def _completion_program(self, **options: Any) -> Program:
-        rows, columns = np.zeros(self._linked_rows.shape[0]), np.zeros(len(self._prices))
-        model = LinearModel(
-            self._linked_rows, rows, rows, columns, columns, self._is_integer, self._prices, 0.0, ()
-        )
-        self._programs.append(Program(model, self.progress.clock, **options))
-        return self._programs[-1]
+        if self._is_linked.any():
+            found = self._completion.solve(lower, upper, self.progress.level, seconds)
+        else:
+            prices, idle = model.objective, np.clip(0.0, lower, upper)
+            best = np.where(prices > 0, upper, np.where(prices < 0, lower, idle))
+            found = Solution(best, model.value(best)) if np.isfinite(best).all() else UNKNOWN
+        if found.point is not None:
+            self.raise_idle_variances(found.point, upper)
+        return found
 
     def column_bounds(
         self, supports: Sequence[Ints], fixed: tuple[Ints, Floats] | None
     ) -> tuple[Floats, Floats]:
-        """Return the columns' bounds, given what the supports allow the variances."""
-        lower, upper = self.model.lower.copy(), self.model.upper.copy()
+        """Return the columns' bounds, given the supports and what they allow the variances."""
+        model = self.model
+        lower, upper = model.lower.copy(), np.where(model.is_selection, 0.0, model.upper)
 
         def confine(columns: Ints | int, least: Floats | float, most: Floats | float) -> None:
             # A miss by rounding is settled in favour of the model's own bound.
             low, high = lower[columns], upper[columns]
-            misses = (least > high + FEASIBILITY) | (most < low - FEASIBILITY)
+            misses = least - EIGENVALUE_ERROR * np.abs(least) > high
+            misses |= most + EIGENVALUE_ERROR * np.abs(most) < low
             lower[columns] = np.where(misses, math.inf, np.clip(least, low, high))
             upper[columns] = np.clip(most, low, high)
 
         for (up, down), support in zip(self._sides, supports, strict=True):
-            most = up.limit(support)
+            chosen, most = up.block.selected[support], up.limit(support)
+            lower[chosen], upper[chosen] = 1, model.upper[chosen]
             confine(up.column, min(most, -down.limit(support)) if down.is_pushed else most, most)
         if fixed is not None:
             confine(fixed[0], fixed[1], fixed[1])
-        integer = self.model.is_integer
-        lower[integer] = np.ceil(lower[integer] - FEASIBILITY)
-        upper[integer] = np.floor(upper[integer] + FEASIBILITY)
+        integer = model.is_integer
+        lower[integer] = np.ceil(lower[integer] - INTEGRALITY)
+        upper[integer] = np.floor(upper[integer] + INTEGRALITY)
         return lower, upper
 
-    def _optimise(
-        self,
-        lower: Floats,
-        upper: Floats,
-        row_bounds: tuple[Floats, Floats],
-        cutoff: float,
-    ) -> tuple[Floats | None, float]:
-        """Return the best values of the free columns, if any, and a bound."""
-        if not self._is_linked.any():
-            idle = np.clip(0.0, lower, upper)
-            x = np.where(self._prices > 0, upper, np.where(self._prices < 0, lower, idle))
-            return (x, -math.inf) if np.isfinite(x).all() else (None, math.inf)
-        self._completion_lp.set_row_bounds(*row_bounds)
-        relaxed = self._completion_lp.solve(lower, upper)
-        if relaxed.point is None:
-            return None, relaxed.bound
-        integer = self._is_integer
-        rounded = np.where(integer, relaxed.point.round(), relaxed.point)
-        if np.abs(relaxed.point - rounded).max() <= INTEGRALITY:
-            return rounded, relaxed.bound
-        if relaxed.bound <= cutoff:
-            return None, relaxed.bound
-        self._completion_mip.set_row_bounds(*row_bounds)
-        found = self._completion_mip.solve(lower, upper)
-        bound = min(found.bound, relaxed.bound)
-        if found.point is None:
-            return None, bound
-        # Solving again with whole numbers stops a big-M row from leaking through the tolerance.
-        lower, upper = (np.where(integer, found.point.round(), side) for side in (lower, upper))
-        return self._completion_lp.solve(lower, upper).point, bound
+    @cached_property
+    def _is_linked(self) -> Bools:
+        """Given the supports, only the rows that hold another column need a solver."""
+        is_linked: Bools = self.model.magnitudes @ ~self.model.is_selection > 0
+        return is_linked
+
+    @cached_property
+    def _selection_rows(self) -> LinearModel:
+        return self.model.with_only(~self._is_linked) if self._is_linked.any() else self.model
+
+    @cached_property
+    def _relaxation(self) -> CertifiedProgram:
+        return CertifiedProgram(self.model, self.progress.tolerance, self.progress.clock)
+
+    @cached_property
+    def _completion(self) -> MixedIntegerProgram:
+        model, progress = self.model.with_only(self._is_linked), self.progress
+        return MixedIntegerProgram(model, progress.tolerance, progress.clock, self.new_master)
 
     def raise_idle_variances(self, point: Floats, upper: Floats) -> None:
         """Where it costs nothing, prefer the leading eigenvector of a support."""
@@ -194,4 +148,7 @@ class Host:
             limits = np.where(slopes > 0, model.row_upper, model.row_lower) - model.rows @ point
             slack = np.min(limits[held] / slopes[held], initial=math.inf)
             slack = np.floor(slack) if model.is_integer[column] else slack
-            point[column] = min(upper[column], point[column] + max(slack, 0.0))
+            before = point[column]
+            point[column] = min(upper[column], before + max(slack, 0.0))
+            if len(broken_rows(model, point)):
+                point[column] = before

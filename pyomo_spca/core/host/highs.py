@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import highspy
 import numpy as np
 import scipy.sparse as sp
 
@@ -34,7 +35,14 @@ class Solution:
     has_ray: bool = False
 
 
-INFEASIBLE = Solution(None, -math.inf)
+INFEASIBLE, UNKNOWN = Solution(None, -math.inf), Solution(None, math.inf)
+#: Have HiGHS take every number of an LP as it is given. Its MIP solver can crash on large ones.
+_LITERAL = {
+    "infinite_bound": 1e100,
+    "infinite_cost": 1e100,
+    "large_matrix_value": 1e100,
+    "small_matrix_value": 1e-12,
+}
 
 
 class Program:
@@ -43,14 +51,15 @@ class Program:
     def __init__(
         self, model: LinearModel, clock: Clock, integer: bool = False, **options: Any
     ) -> None:
-        import highspy
-
         self.highs = highs = highspy.Highs()
         self._clock, self._is_mip = clock, integer and bool(model.is_integer.any())
         self._columns = np.arange(len(model.lower), dtype=np.int32)
         self.work = 0.0
         # Presolve would discard an LP's basis.
-        defaults = {"output_flag": False, "presolve": "choose" if self._is_mip else "off"}
+        defaults = {
+            "output_flag": False,
+            **({} if self._is_mip else {"presolve": "off", **_LITERAL}),
+        }
         self.set_options({**defaults, **options})
         highs.addVars(len(self._columns), model.lower, model.upper)
         self.add_rows(model.rows, model.row_lower, model.row_upper)
@@ -58,7 +67,7 @@ class Program:
             kinds = model.is_integer.astype(np.uint8)
             highs.changeColsIntegrality(len(kinds), self._columns, kinds)
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
-        highs.changeColsCost(len(self._columns), self._columns, model.objective)
+        self.set_objective(model.objective)
         highs.changeObjectiveOffset(model.offset)
 
     def set_options(self, options: Mapping[str, Any]) -> None:
@@ -73,9 +82,19 @@ class Program:
             len(lower), lower, upper, rows.nnz, rows.indptr[:-1], rows.indices, rows.data
         )
 
-    def set_row_bounds(self, lower: Floats, upper: Floats) -> None:
-        """Replace both sides of every row."""
-        self.highs.changeRowsBounds(len(lower), np.arange(len(lower), dtype=np.int32), lower, upper)
+    def set_objective(self, objective: Floats) -> None:
+        """Replace the costs."""
+        self.highs.changeColsCost(len(self._columns), self._columns, objective)
+
+    def dual_ray(self) -> Floats:
+        """Return multipliers that should show an LP to be infeasible."""
+        _, exists, ray = self.highs.getDualRay()
+        return -np.array(ray) if exists else np.zeros(self.highs.getNumRow())
+
+    def primal_ray(self) -> Floats:
+        """Return a direction that should show an LP to be unbounded."""
+        _, exists, ray = self.highs.getPrimalRay()
+        return np.array(ray) if exists else np.zeros(len(self._columns))
 
     def solve(self, lower: Floats, upper: Floats, seconds: float = math.inf) -> Solution:
         """Solve within the given column bounds, until the clock or `seconds` run out."""
@@ -91,10 +110,10 @@ class Program:
         found = highs.getSolution()
         if self._is_mip:
             point = np.array(found.col_value) if found.value_valid else None
-            has_bound = status == "kOptimal" or status.endswith(("Limit", "Interrupt"))
+            has_bound = status == "kOptimal" or status.endswith(("Limit", "Interrupt", "Target"))
             return Solution(point, highs.getInfo().mip_dual_bound if has_bound else math.inf)
         if status != "kOptimal":
-            return Solution(None, math.inf, has_ray=status == "kUnbounded")
+            return Solution(None, math.inf, has_ray="Unbounded" in status)
         point = np.clip(found.col_value, lower, upper)
         return Solution(point, highs.getObjectiveValue(), np.array(found.row_dual))
 
@@ -126,3 +145,17 @@ def stopped_by_ctrl_c(highs: Any, clock: Clock) -> Iterator[None]:
             yield
     finally:
         highs.cbMipInterrupt.unsubscribe(poll)
+
+
+@contextmanager
+def own_thread_pool() -> Iterator[None]:
+    """Leave no pool of HiGHS threads behind, and inherit none.
+
+    The first solve in a process fixes the pool's size, so that the user's own `threads` would
+    then fail, and a forked child would wait for threads that it does not have.
+    """
+    highspy.Highs.resetGlobalScheduler(True)
+    try:
+        yield
+    finally:
+        highspy.Highs.resetGlobalScheduler(True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,29 +11,29 @@ from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.common.tolerances import LEAST_GAP_OF_TERMS
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.host.scaling import TYPICAL_SIZE
 
 
 class ModelProgress(Progress[Floats]):
     """Also keeps the column bounds that every point better than the incumbent obeys."""
 
     def __init__(self, model: LinearModel, tolerance: Tolerance, clock: Clock) -> None:
-        self.model = model
+        self.model, self._gaps = model, tolerance
         self.lower, self.upper = model.lower.copy(), model.upper.copy()
         bound = -math.inf if _is_plainly_infeasible(model) else self._box_bound()
         super().__init__(tolerance, clock, bound, "variable bounds")
-
-    def objective(self, point: Floats) -> float:
-        """Return the objective's value at a point."""
-        return float(self.model.objective @ point) + self.model.offset
 
     def offer(self, point: Floats | None, source: str) -> bool:
         """Take a feasible point as the incumbent if it is better, and say whether it was."""
         if point is None:
             return False
-        terms = float(np.abs(self.model.objective) @ np.abs(point)) + TYPICAL_SIZE
-        return self.accept(point, self.objective(point), source, terms)
+        value, terms = self.model.value(point), float(np.abs(self.model.objective) @ np.abs(point))
+        if value > self.value:
+            # An optimum of zero must close although its terms have brought their rounding.
+            least = max(self._gaps.abs_gap, LEAST_GAP_OF_TERMS * terms)
+            self.tolerance = replace(self._gaps, abs_gap=least)
+        return self.accept(point, value, source, terms)
 
     def ceiling(self, column: int, sign: int) -> float:
         """Return the best known upper bound on sign * x[column]."""
@@ -48,7 +49,9 @@ class ModelProgress(Progress[Floats]):
         if (self.lower > self.upper).any():
             return -math.inf
         prices = self.model.objective
-        return self.objective(np.where(prices > 0, self.upper, np.where(prices < 0, self.lower, 0)))
+        return self.model.value(
+            np.where(prices > 0, self.upper, np.where(prices < 0, self.lower, 0))
+        )
 
 
 def _is_plainly_infeasible(model: LinearModel) -> bool:

@@ -11,16 +11,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Bools, Floats
+from pyomo_spca.core.common.tolerances import WIDEST_SPREAD
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.host.presolve import implied_box, shrink_big_m
 
 TYPICAL_SIZE = 1024.0
-#: The most by which a unit lets one term of a row, or of the objective, dwarf the others.
-_WIDEST_SPREAD = 2.0**20
 #: How many rows away a column's size is still inferred.
 _MAX_LINKS = 16
+#: A variance's unit suits its smallest feature, unless that is this much below its largest.
+_VARIANCE_SPREAD = 64
 
 
 @dataclass(frozen=True)
@@ -37,40 +39,48 @@ class Units:
 
 
 def scale_model(
-    model: LinearModel, variances: dict[int, Matrix], unitless: Bools
+    model: LinearModel,
+    variances: dict[int, tuple[float, float]],
+    unitless: Bools,
 ) -> tuple[LinearModel, Units]:
-    """Return `model` in good units, given the matrix behind each variance column.
+    """Return `model` in good units, with its big Ms shrunk.
 
-    Integer columns and those marked `unitless` keep their units.
+    `variances` gives each variance column's least and greatest natural size. Integer columns and
+    those marked `unitless` keep their units.
     """
-    columns, sizes = _column_units(model, variances, unitless | model.is_integer)
+    box = model.lower, model.upper
+    if not model.is_in_block.all() or np.abs(model.rows.data).max(initial=0) > 1:
+        box = implied_box(model, *box, by_cost=True)
+    columns, sizes = _column_units(model, box, variances, unitless | model.is_integer)
     rows = model.rows.copy()
     rows.data *= columns[rows.indices]
-    model = _shrink_big_m(
-        replace(model, rows=rows, lower=model.lower / columns, upper=model.upper / columns)
-    )
-    row_units = _normalise_rows(model.rows)
-
+    model = replace(model, rows=rows, lower=model.lower / columns, upper=model.upper / columns)
+    shrunk = shrink_big_m(model, box[0] / columns, box[1] / columns)
+    if shrunk is not model:
+        # The first bounds were blurred by the rounding of the Ms themselves.
+        model = shrink_big_m(shrunk, *implied_box(shrunk, shrunk.lower, shrunk.upper, by_cost=True))
+    rows, row_units = normalised_rows(model.rows)
     terms = np.abs(model.objective) * sizes
     smallest_terms = terms.copy()
-    for column, matrix in variances.items():
-        smallest_terms[column] = abs(model.objective[column]) * _least_size(matrix, _WIDEST_SPREAD)
+    for column, (least, _) in variances.items():
+        smallest_terms[column] = abs(model.objective[column]) * least
     used = terms > 0
     typical, smallest = 1.0, 1.0
     if used.any():
-        typical = max(terms[used].min(), terms.max() / _WIDEST_SPREAD)
-        smallest = np.clip(smallest_terms[used].min(), typical * 64 / _WIDEST_SPREAD, typical)
-    # An optimum of zero must close although the constant has brought its own rounding.
-    smallest = max(smallest, 1e-5 * abs(model.offset))
-    objective_unit = float(_power_of_two(typical)) / TYPICAL_SIZE
-
+        typical = max(terms[used].min(), terms.max() / WIDEST_SPREAD)
+        smallest = smallest_terms[used].min()
+    objective_unit = float(power_of_two(typical)) / TYPICAL_SIZE
     scaled = replace(
         model,
+        rows=rows,
         row_lower=model.row_lower / row_units,
         row_upper=model.row_upper / row_units,
         objective=model.objective * columns / objective_unit,
         offset=model.offset / objective_unit,
-        blocks=tuple(replace(block, unit=float(columns[block.variance])) for block in model.blocks),
+        blocks=tuple(
+            replace(block, unit=block.unit * float(columns[block.variance]))
+            for block in model.blocks
+        ),
     )
     return scaled, Units(columns, row_units, objective_unit, float(smallest / objective_unit))
 
@@ -82,43 +92,11 @@ def typical_sizes(lower: Floats, upper: Floats) -> Floats:
     return sizes
 
 
-def _shrink_big_m(model: LinearModel) -> LinearModel:
-    """Return a model with the same integer points, and no needlessly large M in any row.
-
-    Users cannot know the bounds that we find for a variance, so their M is often huge. The
-    rest of the row would then drown in a solver's tolerances.
-    """
-    rows, count = model.rows.copy(), len(model.row_lower)
-    row, column = np.repeat(np.arange(count), np.diff(rows.indptr)), rows.indices
-    # Each row with one side is read as weights @ x <= limit.
-    has_lower, has_upper = model.row_lower > -np.inf, model.row_upper < np.inf
-    weights = np.where(has_upper, 1.0, -1.0)[row] * rows.data
-    limits = np.where(has_upper, model.row_upper, -model.row_lower)
-    is_one_sided = (has_lower != has_upper) & np.isfinite(limits)
-    worst = np.where(weights > 0, model.upper[column], model.lower[column])
-    excess = np.bincount(row, weights * worst, count) - np.where(is_one_sided, limits, 0)
-    smallest = np.full(count, np.inf)
-    np.minimum.at(smallest, row, np.abs(weights))
-    # If one step of an integer from its worst value makes a row hold anyway, any weight above
-    # the row's greatest excess does the same.
-    caps = (2 * np.maximum(excess, 0) + smallest)[row]
-    is_huge = model.is_integer[column] & is_one_sided[row] & (np.abs(weights) > 8 * caps)
-    shrunk = np.sign(rows.data[is_huge]) * caps[is_huge]
-    shifts = np.bincount(row[is_huge], (shrunk - rows.data[is_huge]) * worst[is_huge], count)
-    rows.data[is_huge] = shrunk
-    lower, upper = model.row_lower + shifts, model.row_upper + shifts
-    return replace(model, rows=rows, row_lower=lower, row_upper=upper)
-
-
-def _least_size(matrix: Matrix, spread: float) -> float:
-    """Return the smallest variance of one feature, or the magnitude over `spread` if more."""
-    variances = np.abs(matrix.diagonal[matrix.diagonal != 0])
-    least = variances.min() if variances.size else matrix.magnitude
-    return float(max(least, matrix.magnitude / spread)) or 1.0
-
-
 def _column_units(
-    model: LinearModel, variances: dict[int, Matrix], kept: Bools
+    model: LinearModel,
+    box: tuple[Floats, Floats],
+    variances: dict[int, tuple[float, float]],
+    kept: Bools,
 ) -> tuple[Floats, Floats]:
     """Return each column's unit and expected size.
 
@@ -128,8 +106,8 @@ def _column_units(
     """
     sizes = np.ones(len(model.lower))
     tied = np.zeros(len(sizes), bool)
-    for column, matrix in variances.items():
-        sizes[column], tied[column] = _least_size(matrix, 64), True
+    for column, (smallest, greatest) in variances.items():
+        sizes[column], tied[column] = max(smallest, greatest / _VARIANCE_SPREAD), True
     entries = model.rows.tocoo()
     row, column, weight = entries.row, entries.col, np.abs(entries.data)
 
@@ -148,7 +126,11 @@ def _column_units(
     def capped(size: Floats, ceiling: Floats) -> Floats:
         return np.where(ceiling > 0, np.minimum(size, ceiling), size)
 
-    extent = np.maximum(np.abs(model.lower), np.abs(model.upper))
+    extent = np.maximum(np.abs(box[0]), np.abs(box[1]))
+    # A column is at least as large as its box forces, or as its price may pull it.
+    pulled = np.abs(np.select([model.objective > 0, model.objective < 0], box[::-1]))
+    pulled = np.where(np.isfinite(pulled), pulled / WIDEST_SPREAD, 0)
+    floor = np.maximum(np.abs(np.clip(0, *box)), pulled)
     while not (tied | kept).all():
         from_tied, from_kept = balances(tied), balances(kept)
         inherited = most(from_tied)
@@ -158,7 +140,7 @@ def _column_units(
         # The column's bounds and its other rows have a say, or they would drown in tolerance.
         elsewhere = most(from_kept * (from_tied == 0)) * TYPICAL_SIZE
         inherited = capped(capped(inherited, extent), elsewhere)
-        sizes[reached] = np.maximum(inherited, most(from_kept) / _WIDEST_SPREAD)[reached]
+        sizes[reached] = np.maximum(inherited, most(from_kept) / WIDEST_SPREAD).clip(floor)[reached]
         tied |= reached
 
     known = tied | kept
@@ -173,26 +155,31 @@ def _column_units(
         reached = (least < np.inf) & ~known
         if not reached.any():
             break
-        sizes[reached] = np.maximum(least, np.minimum(most(balance) / _WIDEST_SPREAD, 1))[reached]
+        sizes[reached] = np.maximum(least, np.minimum(most(balance) / WIDEST_SPREAD, 1)).clip(
+            floor
+        )[reached]
         known |= reached
-    units = np.where(tied, sizes / TYPICAL_SIZE, np.clip(1, sizes / _WIDEST_SPREAD, sizes))
-    return np.where(kept, 1.0, _power_of_two(units)), sizes
+    sizes = np.where(known, sizes, sizes.clip(floor))
+    units = np.where(tied, sizes / TYPICAL_SIZE, np.clip(1, sizes / WIDEST_SPREAD, sizes))
+    return np.where(kept, 1.0, power_of_two(units)), sizes
 
 
-def _normalise_rows(rows: Any) -> Floats:
+def normalised_rows(rows: sp.csr_array) -> tuple[sp.csr_array, Floats]:
     """Bring each row's smallest coefficient to 1, so that a solver can overlook none.
 
-    The rows are changed in place, and their divisors returned.
+    Return the new rows, and their divisors.
     """
+    rows = rows.copy()
     units = np.ones(rows.shape[0])
     filled = np.diff(rows.indptr) > 0
     if filled.any():
         weights, starts = np.abs(rows.data), rows.indptr[:-1][filled]
         least, most = np.minimum.reduceat(weights, starts), np.maximum.reduceat(weights, starts)
-        units[filled] = _power_of_two(np.maximum(least, most / _WIDEST_SPREAD))
+        units[filled] = power_of_two(np.maximum(least, most / WIDEST_SPREAD))
     rows.data /= np.repeat(units, np.diff(rows.indptr))
-    return units
+    return rows, units
 
 
-def _power_of_two(sizes: Any) -> Any:
+def power_of_two(sizes: Any) -> Any:
+    """Return the nearest units that change no digit."""
     return np.exp2(np.round(np.log2(sizes)))

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.common.tolerances import CANCELLATION
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
-
-_SUPPORTS_KEPT = 2**16
 
 
 class VarianceSide:
@@ -25,21 +22,24 @@ class VarianceSide:
         #: Whether the objective, a row or a domain gains from a larger θ. If not, the variance
         #: can be moved back into range at no cost.
         self.is_pushed = _is_pushed(model, block, sign)
-        self._limit = lru_cache(_SUPPORTS_KEPT)(self._evaluate)
 
     def limit(self, support: Ints) -> float:
         """Return the most that θ can be on a support. It may raise OutOfTimeError."""
-        return self._limit(np.asarray(support, np.int64).tobytes())
-
-    def _evaluate(self, support: bytes) -> float:
-        component = self.function.extreme(np.frombuffer(support, np.int64), self._clock)
-        return self.sign * component.variance / self.block.unit
+        found = self.function.extreme(np.asarray(support, np.int64), self._clock)
+        # A singular support reaches exactly zero.
+        terms = np.abs(self.block.matrix.diagonal[support]) @ np.square(found.weights)
+        is_zero = abs(found.variance) <= CANCELLATION * terms
+        return 0.0 if is_zero else self.sign * found.variance / self.block.unit
 
 
 def _is_pushed(model: LinearModel, block: BlockColumns, sign: int) -> bool:
     column = block.variance
     floor = model.lower[column] if sign > 0 else -model.upper[column]
-    if model.is_integer[column] or sign * model.objective[column] > 0 or floor > -block.extent:
+    if (
+        model.is_integer[column]
+        or sign * model.objective[column] > 0
+        or floor > -block.extent * (1 - CANCELLATION)
+    ):
         return True
     entries = np.flatnonzero(model.rows.indices == column)
     rows = np.searchsorted(model.rows.indptr, entries, side="right") - 1

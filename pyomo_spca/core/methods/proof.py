@@ -54,6 +54,8 @@ class LevelSearch(ABC, Generic[Leaf]):
             if (leaf := self.next_leaf(level, stop - self.work)) is None:
                 return
             self.settle(leaf, level)
+            if self.work >= stop:
+                return
 
     def refute(self, level: float, work: float) -> bool:
         """Advance, record the bound, and say whether the search has ended."""

@@ -13,10 +13,10 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.clock import Clock
-from pyomo_spca.core.common.tolerances import LEAST_COEFFICIENT, MASTER_MARGIN
+from pyomo_spca.core.common.tolerances import LEAST_COEFFICIENT, MASTER_MARGIN, WIDEST_SPREAD
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.sides import VarianceSide
 from pyomo_spca.core.matrix import DenseMatrix
-from pyomo_spca.core.outer.cuts import Cut
 
 _MAX_ADDED_FEATURES = 48
 
@@ -107,8 +107,10 @@ class CutCoefficients:
 
     def cut(self, constant: float, slopes: Floats, ceiling: float, kind: str) -> Cut:
         """Return θ <= constant + slopes'z, tightened with the known θ <= ceiling."""
+        # A feature that is fixed out may be in much larger units than the column.
+        constant = min(max(constant, -self.block.extent), ceiling)
         slopes = np.clip(slopes, 0, max(ceiling - constant, 0))
-        is_kept = slopes > LEAST_COEFFICIENT
+        is_kept = slopes > max(LEAST_COEFFICIENT, (ceiling - constant) / WIDEST_SPREAD)
         constant += MASTER_MARGIN + self.block.k * float(slopes[~is_kept].max(initial=0))
         return Cut(
             np.append(self.block.selected[is_kept], self.block.variance),

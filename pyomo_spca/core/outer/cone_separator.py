@@ -12,8 +12,9 @@ from pyomo_spca.core.common.tolerances import LEAST_COEFFICIENT, MASTER_MARGIN
 from pyomo_spca.core.conic.clarabel import solve_conic
 from pyomo_spca.core.conic.cones import Cones
 from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.scaling import TYPICAL_SIZE
-from pyomo_spca.core.outer.cuts import Cut, is_violated
+from pyomo_spca.core.outer.cuts import is_violated
 
 _EIGENVECTORS_PER_POINT = 3
 

@@ -1,33 +1,17 @@
-"""A linear cut, and the interface to a family of them."""
+"""The interface to a family of cuts."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.model import BlockColumns
 
 #: The fraction of a cut's size by which a point must violate it. Solvers let less pass.
 _VIOLATION = 4e-6
-
-
-@dataclass(frozen=True)
-class Cut:
-    """The inequality coefficients @ x[columns] <= upper."""
-
-    columns: Ints
-    coefficients: Floats
-    upper: float
-    kind: str
-
-    def excess(self, point: Floats) -> float:
-        """Return by how much a point violates the cut."""
-        return float(self.coefficients @ point[self.columns]) - self.upper
 
 
 class Separator(Protocol):
@@ -58,13 +42,3 @@ def exclusion_cut(blocks: tuple[BlockColumns, ...], supports: list[Ints]) -> Cut
         coefficients.append(signs[used])
     size = sum(map(len, supports))
     return Cut(np.concatenate(columns), np.concatenate(coefficients), size - 1.0, "exclusion")
-
-
-def as_rows(cuts: Sequence[Cut], width: int) -> tuple[sp.csr_array, Floats]:
-    """Return A and b of the cuts Ax <= b. There must be one."""
-    entries = (
-        np.concatenate([c.coefficients for c in cuts]),
-        np.concatenate([c.columns for c in cuts]),
-    )
-    starts = np.cumsum([0, *(len(cut.columns) for cut in cuts)])
-    return sp.csr_array((*entries, starts), (len(cuts), width)), np.array([c.upper for c in cuts])

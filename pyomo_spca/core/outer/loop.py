@@ -13,14 +13,14 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock
-from pyomo_spca.core.common.tolerances import MASTER_MARGIN, MASTER_RESOLUTION
+from pyomo_spca.core.common.tolerances import MASTER_MARGIN
 from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.conditioning import Conditioned
+from pyomo_spca.core.host.master import Cut, MasterResult
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.host.scaling import TYPICAL_SIZE
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Method
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
-from pyomo_spca.core.outer.cuts import Cut, Separator, exclusion_cut, is_violated
-from pyomo_spca.core.outer.master import Master, MasterResult
+from pyomo_spca.core.outer.cuts import Separator, exclusion_cut, is_violated
 from pyomo_spca.core.outer.separators import GershgorinSeparator, SupportSeparator
 from pyomo_spca.core.outer.swap_cuts import SwapWalk
 
@@ -32,8 +32,6 @@ _NEIGHBOUR_STEP = 20
 _MAX_NEIGHBOURS, _MAX_ENTRIES = 400, 50_000
 
 
-#: The fraction of its terms by which the objective may fall short of the incumbent's.
-_CUTOFF_MARGIN = 1e-4
 #: A master that is stopped starts its tree afresh. So each turn is at least this long, and this
 #: many times as long as those before it together, while it trails the search and while it leads.
 _FIRST_TURN = 0.3 * WORK_PER_SECOND
@@ -47,22 +45,22 @@ class OuterApproximation(Method):
     name = SOURCE
 
     def __init__(
-        self, host: Host, master: Master, cuts: Collection[str], cones: ConeSeparator | None = None
+        self, host: Host, cuts: Collection[str], cones: ConeSeparator | None = None
     ) -> None:
         self._progress = progress = host.progress
-        self._host, self._master, self._spent = host, master, 0.0
+        self._host, self._master, self._spent = host, host.new_master(), 0.0
         #: Says whether the model suits a MIP solver better than the search beside it.
         self.leads: Callable[[], bool] = lambda: True
         self._families, self._cones = cuts, cones
         self._separators: list[Separator] | None = None
         self._walks: dict[Separator, SwapWalk] = {}
         self._width = len(progress.model.lower)
-        self._rows: set[bytes] = set()
+        self._rows: dict[bytes, Cut] = {}
         self._counted: set[bytes] = set()
         self._completed: set[bytes] = set()
         #: The combinations of supports that the master no longer covers, and their best bound.
         self._excluded: set[bytes] = set()
-        self._excluded_bound = -math.inf
+        self._excluded_bound = self._cutoff_value = -math.inf
         #: Master solves so far.
         self.rounds = 0
         #: Whether more time would be of no use, although the gap is open.
@@ -96,9 +94,18 @@ class OuterApproximation(Method):
             if not self._master.is_lazy:
                 self._walks[separator] = SwapWalk(separator, progress, has_discs)
         cuts = [cut for s in self._separators for cut in self._noted(s, s.initial_cuts())]
+        self._extra_columns = width - self._width
         if not progress.finished:
-            self._master.load(_with_binaries(progress.model, width - self._width))
+            self._load()
             self._add_rows(cuts)
+
+    def _load(self) -> None:
+        """Give a new master the relaxation that suits the incumbent, and the cuts so far."""
+        progress = self._progress
+        self._conditioned = Conditioned(progress.model, progress.tolerance, progress.point)
+        self._master = self._host.new_master()
+        self._master.load(_with_binaries(self._conditioned.model, self._extra_columns))
+        self._master.add_cuts(list(self._rows.values()))
 
     def _round(self, seconds: float) -> None:
         """Solve the master once, take its bound, and cut off the points that it found."""
@@ -106,14 +113,20 @@ class OuterApproximation(Method):
         margins = np.zeros(self._width)
         margins[[block.variance for block in progress.model.blocks]] = MASTER_MARGIN
         margins[progress.model.is_integer] = 0
-        self._master.set_bounds(progress.lower - margins, progress.upper + margins)
-        self._add_rows(self._cutoff())
+        if self._conditioned.is_outdated(progress.point):
+            self._load()
+        self._master.set_bounds(
+            *self._conditioned.bounds(progress.lower - margins, progress.upper + margins)
+        )
+        if progress.value > self._cutoff_value:
+            self._cutoff_value = progress.value
+            self._add_rows(self._cutoff())
+        allowance = tolerance.allowance(0.0 if progress.point is None else progress.value)
         start = time.perf_counter()
         result = self._master.solve(
             min(seconds, progress.clock.remaining),
-            rel_gap=tolerance.rel_gap / 2,
-            abs_gap=tolerance.allowance(0.0 if progress.point is None else progress.value) / 4,
-            separate=self._separate_lazily,
+            *self._conditioned.gaps(allowance),
+            self._separate_lazily,
         )
         had_time_left = time.perf_counter() - start < 0.9 * seconds - 0.5
         self.rounds += 1
@@ -125,7 +138,11 @@ class OuterApproximation(Method):
         progress.report(SOURCE)
         if cuts:
             cuts += self._cut_neighbours(result.points[0])
-        if progress.finished or self._add_rows(cuts):
+        if (
+            progress.finished
+            or self._add_rows(cuts)
+            or self._conditioned.is_outdated(progress.point)
+        ):
             return
         # No new cut, and the gap is open: tolerances, or a master that gives no tight bound.
         if result.status == "optimal" and result.points:
@@ -135,7 +152,7 @@ class OuterApproximation(Method):
 
     def _take_bound(self, result: MasterResult) -> None:
         progress, known = self._progress, self._progress.point
-        bound = max(result.bound + MASTER_RESOLUTION, self._excluded_bound)
+        bound = max(self._conditioned.bound(result.bound), self._excluded_bound)
         # Only an incumbent that the master could have chosen can expose a wrong bound.
         is_covered = known is not None and self._master_allows(known)
         (progress.prove if is_covered else progress.prove_of_better)(bound, SOURCE)
@@ -181,40 +198,34 @@ class OuterApproximation(Method):
         """Return the cuts for a candidate inside the master's tree, or None if we are done."""
         progress = self._progress
         cuts = self._examine(point)
-        if progress.finished:
+        if progress.finished or self._conditioned.is_outdated(progress.point):
             return None
         # The master learns of our incumbent through this row alone.
         cuts += [cut for cut in self._cutoff() if is_violated(cut, point)]
-        if not cuts and progress.objective(point[: self._width]) > progress.level:
+        claimed = self._conditioned.bound(self._conditioned.model.value(point[: self._width]))
+        if not cuts and claimed > progress.level and self._host.model.blocks:
             cuts = [cut for cut in self._exclude(point) if is_violated(cut, point)]
         self._count(cuts)
         progress.report(SOURCE)
         return cuts
 
     def _cutoff(self) -> list[Cut]:
-        """Return the row that keeps the objective near or above the incumbent's.
-
-        The incumbent itself stays well inside, so that it can expose a wrong bound.
-        """
-        progress, prices = self._progress, self._progress.model.objective
-        columns = np.flatnonzero(prices)
-        if progress.point is None or not len(columns):
-            return []
-        terms = prices * progress.point
-        least = terms.sum() - _CUTOFF_MARGIN * (np.abs(terms).sum() + TYPICAL_SIZE / 10)
-        unit = max(np.abs(prices).max() / TYPICAL_SIZE, np.abs(prices[columns]).min())
-        return [Cut(columns, -prices[columns] / unit, float(-least / unit), "structure")]
+        point = self._progress.point
+        return [] if point is None else self._conditioned.cutoff(point)
 
     def _exclude(self, point: Floats) -> list[Cut]:
         """Settle the point's supports exactly, and return the row that takes them away."""
         progress, supports = self._progress, self._host.supports(point)
-        if self._cones or not supports:
+        if self._cones:
             return []
         if _key(supports) not in self._excluded:
-            completion = self._host.complete(supports, cutoff=progress.value)
+            completion = self._host.complete(supports)
             progress.offer(completion.point, SOURCE)
             self._excluded_bound = max(self._excluded_bound, completion.bound)
             self._excluded.add(_key(supports))
+        if not supports:
+            progress.prove_of_better(self._excluded_bound, SOURCE)
+            return []
         return [exclusion_cut(progress.model.blocks, supports)]
 
     def _add_rows(self, cuts: list[Cut]) -> bool:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.host.completion import Host
-from pyomo_spca.core.outer.master import Master
+from pyomo_spca.core.host.conditioning import Conditioned
 
 SOURCE = "rounding"
 
 
-def round_selections(host: Host, fractions: Floats, new_master: Callable[[], Master]) -> None:
+def round_selections(host: Host, fractions: Floats) -> None:
     """Offer the largest selections, and those nearest to them that the host's rows allow."""
     progress, model = host.progress, host.model
-    is_selection = model.is_integer & ~host.is_other_integer
+    is_selection = model.is_selection
     # Fixed selections outrank the rest.
     scores = np.where(is_selection, fractions + 2 * (model.lower + model.upper.clip(max=1)), 0)
     largest = []
@@ -32,8 +31,9 @@ def round_selections(host: Host, fractions: Floats, new_master: Callable[[], Mas
     for threshold in (0.0, 0.5):
         if progress.finished:
             return
-        master = new_master()
+        master = host.new_master()
         closeness = np.where(is_selection, fractions - threshold, 0.0)
-        master.load(replace(model, objective=closeness, offset=0.0))
+        nearest = replace(model, objective=closeness, offset=0.0)
+        master.load(Conditioned(nearest, progress.tolerance, None).model)
         for point in master.solve(progress.clock.remaining, rel_gap=1e-3).points[:3]:
             progress.offer(host.complete(host.supports(point)).point, SOURCE)

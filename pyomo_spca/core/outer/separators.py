@@ -8,10 +8,11 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, MASTER_MARGIN
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
 from pyomo_spca.core.outer.coefficients import CutCoefficients
-from pyomo_spca.core.outer.cuts import Cut, is_violated
+from pyomo_spca.core.outer.cuts import is_violated
 
 #: The coefficients that the Gershgorin rows may take before a point calls for them.
 _EAGER_DISC_ENTRIES = 100_000
@@ -94,7 +95,7 @@ class SupportSeparator(_SideSeparator):
         theta, price = sign * point[self._column], sign * progress.model.objective[self._column]
         if price <= 0:
             return float(min(theta, sign * progress.point[self._column]))
-        surplus = progress.objective(point[: len(progress.point)]) - progress.value
+        surplus = progress.model.value(point[: len(progress.point)]) - progress.value
         return float(theta - surplus / price)
 
 
@@ -116,11 +117,14 @@ class GershgorinSeparator(_SideSeparator):
         rows = [Cut(picks, ones, 1.0, "structure"), Cut(picks, -ones, -1.0, "structure")]
         pairs = np.column_stack([picks, self.side.block.selected])
         rows += [Cut(pair, link, 0.0, "structure") for pair in pairs]
+        limits = limits.clip(-self.side.block.extent, self.ceiling())
         shortfalls = np.floor((self.ceiling() - limits) / MASTER_MARGIN) * MASTER_MARGIN
         columns = np.append(picks[shortfalls > 0], self._column)
         coefficients = np.append(shortfalls[shortfalls > 0], self.side.sign)
         rows.append(Cut(columns, coefficients, self.ceiling() + MASTER_MARGIN, "gershgorin"))
-        largest = np.argsort(-limits, kind="stable")[: _EAGER_DISC_ENTRIES // len(picks)]
+        largest = np.argsort(-self.terms.disc_limits, kind="stable")[
+            : _EAGER_DISC_ENTRIES // len(picks)
+        ]
         return rows + [self._disc(feature) for feature in largest]
 
     def separate(self, point: Floats) -> list[Cut]:

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
-from pyomo_spca.core.common.tolerances import FEASIBILITY
+from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
-from pyomo_spca.core.outer.cuts import Cut
 from pyomo_spca.core.outer.separators import SupportSeparator
 
 #: The size of the largest array that a step may build.
@@ -33,10 +33,7 @@ class SwapWalk:
         self._side: VarianceSide = separator.side
         model, selected = progress.model, self._side.block.selected
         # Rows that hold other columns too may be repaired through those, so they rule nothing out.
-        is_selection = np.zeros(len(model.lower), bool)
-        for block in model.blocks:
-            is_selection[block.selected] = True
-        is_plain = abs(model.rows) @ ~is_selection == 0
+        is_plain = model.magnitudes @ ~model.is_selection == 0
         self._rows = model.rows[is_plain]
         self._row_limits = model.row_lower[is_plain], model.row_upper[is_plain]
         self._by_feature = self._rows[:, selected].tocsc()
@@ -108,7 +105,7 @@ class SwapWalk:
         if price > 0:
             levels: Floats = level - savings / price
             return levels
-        return np.where(progress.objective(point) + savings > progress.level, level, math.inf)
+        return np.where(progress.model.value(point) + savings > progress.level, level, math.inf)
 
     def _disc_limits(self, support: Ints) -> Floats:
         """For each feature to leave and each to enter, return the most θ before the cuts."""
@@ -131,5 +128,7 @@ class SwapWalk:
         changes = (self._by_feature[:, into] - self._by_feature[:, out]).toarray().T
         activities = self._rows @ point.round() + changes
         lower, upper = self._row_limits
-        obeys: Bools = np.maximum(lower - activities, activities - upper).max(axis=1) <= FEASIBILITY
+        obeys: Bools = (
+            np.maximum(lower - activities, activities - upper).max(axis=1) <= INPUT_INTEGRALITY
+        )
         return obeys

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.matrix import largest_in_rows
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, bound_share
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.support.base import BoundingMatrix, Component
@@ -17,6 +18,7 @@ SOURCE = "search"
 #: Local search gets a large share until it has done this much work, and a small one after.
 _EARLY_WORK = WORK_PER_SECOND // 20
 _SHARES = 0.5, 0.05
+_SAMPLED_ROWS, _POWER_VECTORS, _POWER_STEPS = 32, 2, 6
 
 
 class MultiStart(Method):
@@ -46,6 +48,24 @@ class MultiStart(Method):
         """Offer the support that local search reaches from this one, and return it."""
         self.offer(support := self.local.polish(support, swaps))
         return support
+
+    def guess(self) -> None:
+        """Find a good support of wide data without the O(np²) scan that `seeds` needs."""
+        problem, random = self._problem, np.random.default_rng(0)
+        allowed = np.flatnonzero(problem.allowed)
+        # A large cluster of features shows in any of its rows.
+        sample = random.choice(allowed, min(_SAMPLED_ROWS, len(allowed)), replace=False)
+        links = largest_in_rows(np.abs(problem.matrix.rows(sample)), problem.support_size)
+        starts = [self.local.grow(sample[links.sum(axis=1).argmax()])]
+        # A small one shows in the leading eigenvectors, if the observations are many.
+        vectors = random.normal(size=(problem.matrix.size, _POWER_VECTORS))
+        for _ in range(_POWER_STEPS):
+            vectors = np.linalg.qr(problem.matrix.times(vectors) * problem.allowed[:, None])[0]
+        starts += [self.local.best_scoring(np.abs(vector)) for vector in vectors.T]
+        for support in starts:
+            self.offer(support)
+        if self._progress.point is not None:
+            self.offer(self.local.polish(self._progress.point.support, least_steps=3))
 
     def share(self, elapsed: float) -> float:
         if elapsed < FIRST_ROUND or (self._seeds is not None and not len(self._seeds)):

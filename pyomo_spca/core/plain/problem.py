@@ -40,7 +40,7 @@ class Problem:
     @property
     def scale(self) -> float:
         """The size of the entries in play. An excluded feature's units must not set the gap."""
-        if not len(self.excluded):
+        if isinstance(self.matrix, DenseMatrix) and not len(self.excluded):
             return self.matrix.magnitude
         if isinstance(self.matrix, DenseMatrix):
             entries = self.matrix.submatrix(np.flatnonzero(self.allowed))

@@ -12,6 +12,7 @@ import numpy as np
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.matrix import FactoredMatrix
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Scheduler
@@ -26,6 +27,8 @@ from pyomo_spca.core.tree.tree import Space, bound_by_root
 
 #: The work on local search in a solve that does not branch.
 _LOCAL_WORK = WORK_PER_SECOND // 20
+#: With this many features, the scan of wide data is long enough to be worth a Ctrl-C.
+_LONG_SCAN = 15_000
 
 
 class PlainSearch:
@@ -42,7 +45,8 @@ class PlainSearch:
     def run(self, work: float = math.inf) -> float:
         """Go on until finished, or for about so much work. Return the work done."""
         problem, progress, done = self.problem, self.progress, 0.0
-        with self._begun():
+        with self._ending_with_a_support():
+            self._begin()
             done = 0.0 if progress.finished else self._scheduler.run(work)
         if not (len(problem.forced) or len(problem.excluded)):
             problem.function.known_bounds[problem.k] = progress.bound
@@ -50,19 +54,18 @@ class PlainSearch:
 
     def run_without_branching(self, relax: bool = False) -> None:
         """Run local search, and bound by the root alone and, if `relax`, by the relaxation."""
-        with self._begun():
+        with self._ending_with_a_support():
+            self._begin()
             self.heuristic.run(_LOCAL_WORK)
             bound_by_root(self._space, *plain_box(self.problem), self.progress)
             if relax and not self.progress.finished:
                 self._semidefinite.run_to_the_end()
 
     @contextmanager
-    def _begun(self) -> Iterator[None]:
+    def _ending_with_a_support(self) -> Iterator[None]:
         """End quietly on Ctrl-C or a time-out, and with a support to show."""
         progress = self.progress
         with progress.clock.running():
-            if not self._has_begun:
-                self._begin()
             yield
         if progress.point is None and not progress.is_settled:
             diagonal = np.where(self.problem.allowed, self._matrices[0].diagonal, -np.inf)
@@ -70,10 +73,16 @@ class PlainSearch:
 
     def _begin(self) -> None:
         """Find Gershgorin's bound, and a first incumbent."""
+        if self._has_begun:
+            return
         problem, progress, local = self.problem, self.progress, self.heuristic.local
         for k, bound in list(problem.function.known_bounds.items()):
             if k >= problem.k:
                 progress.prove(bound, "earlier solve")
+        is_wide = isinstance(problem.matrix, FactoredMatrix) and not problem.matrix.is_scanned
+        may_be_cut_short = problem.matrix.size >= _LONG_SCAN or progress.clock.time_limit < math.inf
+        if is_wide and may_be_cut_short:
+            self.heuristic.guess()
         for bounding in self._matrices:
             links = bounding.matrix.largest_magnitudes(problem.support_size - 1, progress.clock)
             discs = bounding.diagonal + links.sum(axis=1)

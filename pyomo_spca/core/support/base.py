@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR
 from pyomo_spca.core.matrix import Matrix
+
+_SUPPORTS_KEPT = 2**13
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,13 @@ class Component:
     weights: Floats
     variance: float
 
-    def loadings(self, size: int) -> Floats:
+    def loadings(self, labels: Sequence[Hashable]) -> Floats:
         """Return the full vector, with its entry of largest magnitude positive."""
         magnitudes = np.abs(self.weights)
-        # Near-ties go to the first feature, so that rounding cannot flip the sign.
-        leader = np.argmax(magnitudes >= magnitudes.max() * (1 - 1e-9))
-        loadings = np.zeros(size)
+        # Near-ties go to the least label, so that neither rounding nor the columns' order flips it.
+        tied = np.flatnonzero(magnitudes >= magnitudes.max() * (1 - 1e-9))
+        leader = min(tied, key=lambda at: _label_order(labels[int(self.support[at])]))
+        loadings = np.zeros(len(labels))
         loadings[self.support] = 0.0 + self.weights * np.sign(self.weights[leader])
         return loadings
 
@@ -72,6 +77,7 @@ class SupportFunction(ABC):
         self.matrix, self.sign = matrix, sign
         #: By k: a bound that an earlier solve proved on all supports of that size.
         self.known_bounds: dict[int, float] = {}
+        self._extremes: dict[bytes, Component] = {}
 
     @classmethod
     def of(cls, matrix: Matrix, sign: int = 1) -> SupportFunction:
@@ -93,19 +99,22 @@ class SupportFunction(ABC):
 
     def extreme(self, support: Ints, clock: Clock) -> Component:
         """Return the component that attains f, on a support that is known to have one."""
-        component = self.best(support, -math.inf, clock)
-        assert component is not None
+        if (component := self._extremes.get(key := support.tobytes())) is None:
+            component = self.best(support, -math.inf, clock)
+            assert component is not None
+            if len(self._extremes) >= _SUPPORTS_KEPT:
+                self._extremes.clear()
+            self._extremes[key] = component
         return component
 
     def with_variance(self, support: Ints, variance: float, clock: Clock) -> Component:
         """Return the component on a support whose variance is nearest to the one asked for."""
         block = self.matrix.submatrix(support)
-        rounding = 0.1 * EIGENVALUE_ERROR * np.abs(block).max()
         most = self.of(self.matrix, 1).extreme(support, clock)
-        if variance >= most.variance - rounding:
+        if variance >= most.variance - EIGENVALUE_ERROR * abs(variance):
             return most
         least = self.of(self.matrix, -1).extreme(support, clock)
-        if variance <= least.variance + rounding:
+        if variance <= least.variance + EIGENVALUE_ERROR * abs(variance):
             return least
         # x = least + t * most has the variance when a t² + 2bt + c = 0, with a > 0 > c. The
         # positive root keeps nonnegative loadings nonnegative.
@@ -115,3 +124,7 @@ class SupportFunction(ABC):
         weights = least.weights + (-c / (b + root) if b > 0 else (root - b) / a) * most.weights
         weights /= np.linalg.norm(weights)
         return Component(support, weights, float(weights @ block @ weights))
+
+
+def _label_order(label: Any) -> tuple[bool, Any]:
+    return (False, label) if isinstance(label, numbers.Real) else (True, str(label))

@@ -27,5 +27,6 @@ def leading_component(matrix: Matrix, support: Ints, sign: int = 1) -> Component
 
 def leading_eigenpair(block: Floats) -> tuple[float, Floats]:
     """Return the largest eigenvalue of a symmetric array, and a unit eigenvector for it."""
-    values, vectors = np.linalg.eigh(block)
-    return float(values[-1]), vectors[:, -1]
+    vector = np.linalg.eigh(block)[1][:, -1]
+    # The Rayleigh quotient keeps a small eigenvalue's digits beside features in large units.
+    return float(vector @ block @ vector), vector

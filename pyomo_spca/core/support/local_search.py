@@ -41,15 +41,20 @@ class LocalSearch:
         """Return the k features of highest score."""
         return np.sort(np.argpartition(scores + self._priority, -self._k)[-self._k :])
 
-    def polish(self, support: Ints, swaps: bool = False) -> Ints:
-        """Improve a support by exchanging many features at once, and singly too if `swaps`."""
+    def polish(self, support: Ints, swaps: bool = False, least_steps: int = 0) -> Ints:
+        """Exchange many features at once, and singly too if `swaps`, while that gains.
+
+        The first `least_steps` are taken even if the clock has run out.
+        """
         rows = self._matrix.rows(support)
         value, vector = leading_eigenpair(rows[:, support])
-        for _ in range(_MAX_EXCHANGES):
+        for step in range(_MAX_EXCHANGES):
             image = vector @ rows
             for propose in (self._exchange_many, self._swap_one)[: 1 + swaps]:
                 proposal = propose(support, rows, value, vector, image)
-                if np.array_equal(proposal, support) or self._clock.expired:
+                if np.array_equal(proposal, support) or (
+                    step >= least_steps and self._clock.expired
+                ):
                     continue
                 new_rows = self._matrix.rows(proposal)
                 new_value, new_vector = leading_eigenpair(new_rows[:, proposal])

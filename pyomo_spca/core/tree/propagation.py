@@ -34,7 +34,7 @@ def propagate(rows: Rows, lower: Floats, upper: Floats) -> int:
                 else:
                     slack -= least
                     size += abs(least)
-            slack += SUM_ERROR * size
+            slack += SUM_ERROR * (size + abs(rows.limit[row]))
             if slack < 0 and unbounded == 0:
                 return -passes
             if unbounded > 1 or (widest <= slack and unbounded == 0) or slack == math.inf:

@@ -65,7 +65,7 @@ def gather_limits(
                 least = a * (lower[column] if a > 0 else upper[column])
                 slack -= least
                 magnitude += abs(least)
-        slack += SUM_ERROR * magnitude
+        slack += SUM_ERROR * (magnitude + abs(rows.limit[row]))
         state.work += 4 * (rows.start[row + 1] - rows.start[row])
         if not touched or slack >= positive or slack >= picks * largest:
             continue

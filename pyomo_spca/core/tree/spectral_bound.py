@@ -21,6 +21,7 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.compiled import subroutine
+from pyomo_spca.core.common.tolerances import SUM_ERROR
 from pyomo_spca.core.tree.buffers import (
     CLOSED,
     NEEDS_ROWS,
@@ -86,11 +87,15 @@ def eliminate(
     coupling, scale = scratch.coupling, scratch.scale
     for j in range(size):
         coupling[j] = 0.0
+    # A support that misses the level by rounding alone reaches it.
+    level -= SUM_ERROR * abs(level)
     outcome = OPEN
     for done in range(fixed):
         row = scratch.eliminated[done * width : (done + 1) * width]
         _schur_row(size + done, done, first, width, store, scratch, row)
-        pivot = level - row[size + done]
+        pivot = (
+            level - row[size + done] - SUM_ERROR * abs(conditions.diagonal[feature[size + done]])
+        )
         if not pivot > 0.0:
             outcome = REACHED
             break
@@ -102,7 +107,8 @@ def eliminate(
 
     tightest = math.inf
     for j in range(size):
-        slack = level - conditions.diagonal[feature[j]] - coupling[j]
+        own = conditions.diagonal[feature[j]]
+        slack = level - own - SUM_ERROR * abs(own) - coupling[j]
         if slack < tightest:
             tightest, state.pick = slack, j
         scale[j] = slack

@@ -15,6 +15,7 @@ class CbcMaster(GenericMaster):
     """Solves again after each round of cuts. It gets no gap, as a gap stop loses the bound."""
 
     option_names = {"time_limit": "sec", "threads": "threads"}
+    time_limit_aliases = ("seconds", "timelimit")
     # By default it measures processor time, and skips improvements below 1e-5.
     defaults = {"timeMode": "elapsed", "increment": 1e-7}
 

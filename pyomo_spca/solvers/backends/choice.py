@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 import pyomo.environ as pyo
 
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.errors import MasterError
+from pyomo_spca.core.host.master import Master
 from pyomo_spca.solvers.backends.cbc import CbcMaster
 from pyomo_spca.solvers.backends.cplex import CplexMaster
 from pyomo_spca.solvers.backends.generic import GenericMaster
 from pyomo_spca.solvers.backends.glpk import GlpkMaster
 from pyomo_spca.solvers.backends.gurobi import GurobiMaster
 from pyomo_spca.solvers.backends.highs import HighsArrays, HighsMaster
-from pyomo_spca.solvers.backends.interfaces import Interface, interface_for
+from pyomo_spca.solvers.backends.interfaces import CAPTURE_LOCK, Interface, interface_for
 from pyomo_spca.solvers.backends.scip import ScipMaster
 from pyomo_spca.solvers.backends.xpress import XpressMaster
 
@@ -33,10 +36,10 @@ _FAMILIES: dict[str, tuple[type[GenericMaster] | None, str]] = {
 }
 
 
-def choose_master(
+def master_factory(
     mip_solver: Any, options: dict[str, Any], threads: int | None, clock: Clock
-) -> GenericMaster:
-    """Return the master for a solver's name or object, with native options. Nothing is built."""
+) -> Callable[[], Master]:
+    """Check a solver's name or object, and return what makes masters of it."""
     name, interface, origins = find_solver(mip_solver, "mip_solver", clock)
     master = _family(origins)[0]
     if master is None:
@@ -45,7 +48,25 @@ def choose_master(
             "mip_solver. Leave the option out to use highs."
         )
     require_available(name, interface, origins)
-    return master(interface, name, options, threads or None, clock)
+    if getattr(interface.solver, "_callback_func", None) or getattr(
+        interface.solver, "_callback", None
+    ):
+        raise ValueError(
+            f"the solver object {name} has a callback. It would see our private model and not "
+            "yours, so it cannot be honoured. Remove it, and use lazy_constraints= for lazy rows."
+        )
+    master(interface, name, options, None, clock)  # Refuses bad options now.
+    made: WeakSet[GenericMaster] = WeakSet()
+
+    def new_master() -> Master:
+        # Pyomo cannot run a solver from inside another's callback.
+        if any(other.is_solving for other in made):
+            return HighsMaster(HighsArrays(clock), "highs", {}, None, clock)
+        # The outer approximation keeps its model loaded, so each master has its own solver.
+        made.add(new := master(interface.spare(), name, options, threads or None, clock))
+        return new
+
+    return new_master
 
 
 def find_solver(solver: Any, option: str, clock: Clock) -> tuple[str, Interface, str]:
@@ -53,7 +74,8 @@ def find_solver(solver: Any, option: str, clock: Clock) -> tuple[str, Interface,
     if isinstance(solver, str):
         if solver == "highs" and option == "mip_solver":
             return solver, HighsArrays(clock), solver
-        name, interface = solver, _interface_by_name(solver)
+        with CAPTURE_LOCK:
+            name, interface = solver, _interface_by_name(solver)
     elif callable(getattr(solver, "solve", None)) and not isinstance(solver, type):
         name = getattr(solver, "name", None) or type(solver).__name__
         interface = interface_for(solver)

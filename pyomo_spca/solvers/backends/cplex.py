@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from pyomo_spca.solvers.backends.generic import Callback, GenericMaster
 from pyomo_spca.solvers.backends.interfaces import Reply
 
@@ -25,13 +27,17 @@ class CplexMaster(GenericMaster):
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         reply = super()._run(options, seconds)
-        if self.interface.is_persistent:
+        if self.is_lazy:
             solution = self.interface.native_model().solution
             status, codes = solution.get_status(), solution.status
             reply.nodes = solution.progress.get_num_nodes_processed()
             # Pyomo calls these endings errors, and drops their bound.
-            if status == codes.MIP_time_limit_infeasible:
-                reply.ending, reply.lower_bound = "maxTimeLimit", solution.MIP.get_best_objective()
+            if "limit" in codes[status]:
+                reply.ending, reply.lower_bound = "other", solution.MIP.get_best_objective()
+                if solution.is_primal_feasible():
+                    reply.points = [
+                        np.array(solution.get_values(self.interface.native_variables()))
+                    ]
             elif status in (codes.MIP_abort_feasible, codes.MIP_abort_infeasible):
                 reply.ending = "interrupted"
         return reply

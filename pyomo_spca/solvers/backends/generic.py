@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import numbers
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,16 +17,16 @@ import numpy as np
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock, OutOfTimeError
 from pyomo_spca.core.common.errors import MasterError
+from pyomo_spca.core.host.master import Cut, MasterResult, MasterStatus, Separate
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut
-from pyomo_spca.core.outer.master import MasterResult, MasterStatus, Separate
-from pyomo_spca.solvers.backends.interfaces import Interface, Reply
+from pyomo_spca.core.host.presolve import implied_box
+from pyomo_spca.solvers.backends.interfaces import CAPTURE_LOCK, Interface, Reply
 
-#: Termination conditions, under their names in all three generations of interface. We give
-#: a master no unbounded problem, so "infeasible or unbounded" means infeasible.
+#: Termination conditions, under their names in all three generations of interface. Any other
+#: ending proves nothing.
 _ENDINGS: dict[MasterStatus, set[str]] = {
     "optimal": {"optimal", "globallyOptimal", "convergenceCriteriaSatisfied"},
-    "infeasible": {"infeasible", "provenInfeasible", "infeasibleOrUnbounded"},
+    "infeasible": {"infeasible", "provenInfeasible"},
     "interrupted": {"interrupted", "userInterrupt", "resourceInterrupt"},
     "stopped": {
         *("maxTimeLimit", "maxIterations", "iterationLimit", "maxEvaluations", "feasible"),
@@ -37,6 +39,7 @@ _FRACTIONAL = 1e-3
 _INFINITY = 1e19
 #: The time limit that stands for none. A limit, once set, stays set in a persistent solver.
 _FOREVER = 1e6
+logger = logging.getLogger("pyomo_spca")
 
 
 class Callback:
@@ -70,6 +73,8 @@ class GenericMaster:
 
     #: The solver's own names for "time_limit", "rel_gap", "abs_gap" and "threads".
     option_names: ClassVar[dict[str, str]] = {}
+    #: Its other names for the time limit, in lower case and without underscores.
+    time_limit_aliases: ClassVar[tuple[str, ...]] = ()
     #: Native options that we set unless the user does.
     defaults: ClassVar[dict[str, Any]] = {}
     #: Native options without which lazy cuts are unsound. None if there are no lazy cuts.
@@ -84,15 +89,17 @@ class GenericMaster:
         clock: Clock,
     ) -> None:
         self.interface, self.name = interface, name
-        self._options = {**interface.own_options(), **options}
-        self._threads, self.clock = threads, clock
+        self._options = self._respelt({**interface.own_options(), **options})
+        self._threads, self.clock, self._has_integers = threads, clock, True
+        #: Whether it is inside a solve that calls back.
+        self.is_solving = False
 
     @property
     def is_lazy(self) -> bool:
-        return self.lazy_options is not None and self.interface.is_persistent
+        return self.lazy_options is not None and self.interface.is_persistent and self._has_integers
 
     def load(self, model: LinearModel) -> None:
-        self._model = model
+        self._model, self._has_integers = model, bool(model.is_integer.any())
         with self._blamed():
             self.interface.load(model)
 
@@ -101,7 +108,8 @@ class GenericMaster:
             self.interface.add_cuts(cuts)
 
     def set_bounds(self, lower: Floats, upper: Floats) -> None:
-        self.interface.set_bounds(lower, upper)
+        with self._blamed():
+            self.interface.set_bounds(lower, upper)
 
     def solve(
         self, seconds: float, rel_gap: float, abs_gap: float = 0.0, separate: Separate | None = None
@@ -115,14 +123,17 @@ class GenericMaster:
             if callback is None:
                 reply = self._run(options, None if is_timed else seconds)
             else:
+                self.is_solving = True
                 with self._lazy_cuts(callback):
                     reply = self._run({**options, **(self.lazy_options or {})}, None)
+                self.is_solving = False
         if callback is not None and callback.has_stopped:
             if not isinstance(callback.error, KeyboardInterrupt | OutOfTimeError | None):
                 raise callback.error
             is_ctrl_c = isinstance(callback.error, KeyboardInterrupt)
             reply.ending, reply.points = "interrupted" if is_ctrl_c else "other", []
-        return self._checked(reply, timed_out=time.perf_counter() - start >= seconds)
+        limit = min(seconds, options.get(self.option_names.get("time_limit", ""), math.inf))
+        return self._checked(reply, timed_out=time.perf_counter() - start >= 0.99 * limit)
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         """Solve once. Subclasses add what their interfaces leave out of the reply."""
@@ -133,24 +144,41 @@ class GenericMaster:
         """Have the solver use `callback` for the duration."""
         raise NotImplementedError
 
+    def _respelt(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Return the user's options, with those that we also set under our spelling."""
+        ours = {name.lower().replace("_", ""): name for name in self.option_names.values()}
+        ours |= dict.fromkeys(self.time_limit_aliases, self.option_names.get("time_limit", ""))
+        for name in options:
+            if re.search("cutoff|objective_bound|^limits/objective", name, re.IGNORECASE):
+                raise ValueError(
+                    f"{self.name} would prune by the option {name} and not say so, which voids its "
+                    "bound. Write a constraint on your objective in its place."
+                )
+        return {
+            ours.get(name.lower().replace("_", ""), name): entry for name, entry in options.items()
+        }
+
     def _native_options(self, seconds: float, rel_gap: float, abs_gap: float) -> dict[str, Any]:
         names = self.option_names
         settings = {"rel_gap": rel_gap, "abs_gap": abs_gap, "threads": self._threads}
         ours = {names[key]: v for key, v in settings.items() if key in names and v is not None}
         options = {**self.defaults, **ours, **self._options}
         if "time_limit" in names:
-            limit = float(options.get(names["time_limit"], _FOREVER))
+            limit = abs(float(options.get(names["time_limit"], _FOREVER))) or _FOREVER
             options[names["time_limit"]] = max(min(seconds, limit), 1e-3)
         return options
 
     def _checked(self, reply: Reply, timed_out: bool) -> MasterResult:
         """Return the part of a reply that can be relied on."""
         status = next((s for s, endings in _ENDINGS.items() if reply.ending in endings), None)
+        if reply.ending == "infeasibleOrUnbounded" and self._is_bounded:
+            status = "infeasible"
         # A solver that runs out of time in presolve may call the problem infeasible.
         if timed_out and status in (None, "infeasible"):
             return MasterResult("stopped", math.inf, [], reply.nodes)
         if status is None:
-            raise MasterError(f"the MIP solver {self.name} ended with the status {reply.ending!r}")
+            logger.info("The MIP solver %s ended with the status %r.", self.name, reply.ending)
+            status, reply.lower_bound = "stopped", None
         if status == "infeasible":
             return MasterResult(status, -math.inf, [], reply.nodes)
         points = [point for point in reply.points if self._is_whole(point)]
@@ -165,6 +193,14 @@ class GenericMaster:
             bound = self._model.offset - float(reply.lower_bound)
         return MasterResult(status, bound, points, reply.nodes)
 
+    @property
+    def _is_bounded(self) -> bool:
+        model = self._model
+        lower, upper = implied_box(model, model.lower, model.upper)
+        return bool(
+            np.isfinite(np.where(model.objective > 0, upper, lower)[model.objective != 0]).all()
+        )
+
     def _is_whole(self, point: Floats) -> bool:
         integers = point[self._model.is_integer]
         is_near = np.abs(integers - integers.round()) <= _FRACTIONAL
@@ -173,6 +209,7 @@ class GenericMaster:
     @contextmanager
     def _blamed(self) -> Iterator[None]:
         try:
-            yield
+            with CAPTURE_LOCK if self.interface.captures_output else nullcontext():
+                yield
         except Exception as error:
             raise MasterError(f"the MIP solver {self.name} failed: {error}") from error

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from pyomo_spca.solvers.backends.generic import Callback, GenericMaster
 from pyomo_spca.solvers.backends.interfaces import Reply
 
@@ -30,6 +32,16 @@ class GurobiMaster(GenericMaster):
             reply.nodes = int(model.NodeCount)
             if model.Status == GRB.INTERRUPTED:
                 reply.ending = "interrupted"
+            elif model.Status in (
+                GRB.WORK_LIMIT,
+                GRB.SOLUTION_LIMIT,
+                GRB.NODE_LIMIT,
+                GRB.USER_OBJ_LIMIT,
+            ):
+                # Pyomo calls some of these errors, and drops their point.
+                reply.ending, reply.lower_bound = "other", model.ObjBound
+                variables = self.interface.native_variables()
+                reply.points = [np.array(model.getAttr("X", variables))] if model.SolCount else []
         return reply
 
     @contextmanager
@@ -45,9 +57,8 @@ class GurobiMaster(GenericMaster):
                     body = LinExpr(cut.coefficients.tolist(), [variables[j] for j in cut.columns])
                     model.cbLazy(body <= cut.upper)
 
-        users_callback = getattr(solver, "_callback_func", None)
         solver.set_callback(on_event)
         try:
             yield
         finally:
-            solver.set_callback(users_callback)
+            solver.set_callback(None)

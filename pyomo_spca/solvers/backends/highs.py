@@ -12,8 +12,8 @@ import numpy as np
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.host.highs import Program, stopped_by_ctrl_c
+from pyomo_spca.core.host.master import Cut, as_rows
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut, as_rows
 from pyomo_spca.solvers.backends.generic import GenericMaster
 from pyomo_spca.solvers.backends.interfaces import Interface, Reply
 
@@ -42,7 +42,7 @@ class HighsMaster(GenericMaster):
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         highs = self.interface.native_model()
         if "threads" in options:
-            # The first solve in a process fixes the thread count, and another count then fails.
+            # Our LPs have fixed the size of this thread's pool, and another size would fail.
             highs.resetGlobalScheduler(True)
         columns = self.interface.native_variables()
         passed: deque[Floats] = deque(maxlen=_POINTS_KEPT)
@@ -58,6 +58,10 @@ class HighsMaster(GenericMaster):
             highs.cbMipSolution.unsubscribe(keep)
         if self.clock.interrupted:
             reply.ending = "interrupted"
+        if (status := highs.getModelStatus().name) == "kObjectiveTarget" or status.endswith(
+            "Limit"
+        ):
+            reply.ending = "other"
         reply.points += passed
         reply.nodes = max(0, highs.getInfo().mip_node_count)
         return reply
@@ -67,10 +71,14 @@ class HighsArrays(Interface):
     """Hands arrays to highspy. Pyomo's interface takes longer over a dense cut than HiGHS does."""
 
     is_persistent = True
+    captures_output = False
 
     def __init__(self, clock: Clock) -> None:
         super().__init__(None)
         self._clock = clock
+
+    def spare(self) -> Interface:
+        return HighsArrays(self._clock)
 
     def is_available(self) -> bool:
         return True

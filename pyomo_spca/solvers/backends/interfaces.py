@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import subprocess
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +16,12 @@ from pyomo.contrib.solver.common.base import LegacySolverWrapper, PersistentSolv
 from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut
 from pyomo_spca.solvers.backends.pyomo_copy import PyomoCopy
+
+#: Held while Pyomo may redirect the process's output, which threads cannot share.
+CAPTURE_LOCK = threading.RLock()
 
 
 @dataclass
@@ -35,17 +39,37 @@ class Interface:
     """A solver from `pyomo.environ.SolverFactory` that is given the whole model each time."""
 
     is_persistent = False
+    #: Whether Pyomo redirects the process's output while it runs.
+    captures_output = True
 
     def __init__(self, solver: Any) -> None:
-        self.solver = solver
+        self.solver, self._original = solver, solver
+
+    def spare(self) -> Interface:
+        """Return a driver that shares no loaded model with this one, and has the same options."""
+        if not self.is_persistent:
+            return type(self)(self.solver)
+        # Gurobi takes the options of a licence only when it makes its environment.
+        has_licence = getattr(self.solver, "_manage_env", False)
+        keywords = {"manage_env": True, "options": self.own_options()} if has_licence else {}
+        with CAPTURE_LOCK:
+            driver = type(self)(type(self.solver)(**keywords))
+        if hasattr(self.solver, "config"):
+            driver.solver.config = self.solver.config()
+        driver._original = self.solver
+        return driver
 
     def is_available(self) -> bool:
         """Say whether the solver can be found."""
+        with CAPTURE_LOCK:
+            return self._is_found()
+
+    def _is_found(self) -> bool:
         return bool(self.solver.available(exception_flag=False))
 
     def own_options(self) -> dict[str, Any]:
         """Return a copy of the native options that the solver object carries."""
-        return dict(getattr(self.solver, "options", {}))
+        return dict(getattr(self._original, "options", {}))
 
     def load(self, model: LinearModel) -> None:
         """Take the model that later calls are about."""
@@ -123,11 +147,11 @@ class NewInterface(Interface):
         is_wrapped = isinstance(solver, LegacySolverWrapper)
         self._unwrapped: Any = super(LegacySolverWrapper, solver) if is_wrapped else solver
 
-    def is_available(self) -> bool:
+    def _is_found(self) -> bool:
         return bool(self._unwrapped.available())
 
     def own_options(self) -> dict[str, Any]:
-        return dict(self.solver.config.solver_options.value())
+        return dict(self._original.config.solver_options.value())
 
     def solve(self, options: dict[str, Any], seconds: float | None) -> Reply:
         results = self._unwrapped.solve(
@@ -155,11 +179,11 @@ class AppsiInterface(Interface):
         is_wrapped = isinstance(solver, appsi.LegacySolverInterface)
         self._unwrapped: Any = super(appsi.LegacySolverInterface, solver) if is_wrapped else solver
 
-    def is_available(self) -> bool:
+    def _is_found(self) -> bool:
         return bool(self._unwrapped.available())
 
     def own_options(self) -> dict[str, Any]:
-        return dict(getattr(self.solver, "_solver_options", {}))
+        return dict(getattr(self._original, "_solver_options", {}))
 
     def solve(self, options: dict[str, Any], seconds: float | None) -> Reply:
         solver = self.solver

@@ -12,8 +12,8 @@ from pyomo.common.gc_manager import PauseGC
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut
 
 
 class PyomoCopy:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut
 from pyomo_spca.solvers.backends.generic import Callback, GenericMaster
 from pyomo_spca.solvers.backends.interfaces import Reply
 
@@ -52,7 +52,10 @@ class ScipMaster(GenericMaster):
             self.interface.native_model().freeTransform()
         reply = super()._run(options, seconds)
         if self.interface.is_persistent:
-            reply.nodes = self.interface.native_model().getNTotalNodes()
+            model = self.interface.native_model()
+            reply.nodes = model.getNTotalNodes()
+            if model.getStatus() in ("sollimit", "bestsollimit", "restartlimit"):
+                reply.ending, reply.lower_bound = "other", model.getDualbound()
         return reply
 
     @contextmanager

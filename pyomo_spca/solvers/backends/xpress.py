@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import select
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.solvers.backends.generic import Callback, GenericMaster
 from pyomo_spca.solvers.backends.interfaces import NewInterface, Reply
 
@@ -22,13 +27,15 @@ class XpressMaster(GenericMaster):
         "abs_gap": "mipabsstop",
         "threads": "threads",
     }
+    time_limit_aliases = ("maxtime", "soltimelimit")
     # By default it prunes nodes a little better than its incumbent, and its bound omits them.
     defaults = {"miprelcutoff": 0.0, "mipaddcutoff": 0.0}
     # Under presolve a cut would have to pass `presolveRow`, which can crash the process.
     lazy_options = {"mipdualreductions": 0, "presolve": 0, "symmetry": 0, "miprestart": 0}
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
-        reply = super()._run(options, seconds)
+        with self._watched(options["timelimit"]) if self.interface.is_persistent else nullcontext():
+            reply = super()._run(options, seconds)
         if self.interface.is_persistent:
             import xpress
 
@@ -36,11 +43,33 @@ class XpressMaster(GenericMaster):
             attributes = problem.attributes
             reply.nodes = attributes.nodes
             if attributes.solvestatus == xpress.SolveStatus.STOPPED:
-                by_user = attributes.stopstatus in (xpress.StopType.CTRLC, xpress.StopType.USER)
+                by_user = self.clock.interrupted or attributes.stopstatus == xpress.StopType.CTRLC
                 reply.ending = "interrupted" if by_user else "other"
                 reply.lower_bound = attributes.bestbound
                 problem.postSolve()  # Until then it refuses new rows.
         return reply
+
+    @contextmanager
+    def _watched(self, seconds: float) -> Iterator[None]:
+        """Stop on time and on Ctrl-C. Xpress removes Python's handler, and overruns its limit."""
+        problem, turn, is_hooked = self._native()[0], Clock(seconds), False
+
+        def poll(node: Any, _: Any) -> None:
+            nonlocal is_hooked
+            if not is_hooked and threading.current_thread() is threading.main_thread():
+                is_hooked = True
+                signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))
+            if was_pressed():
+                self.clock.interrupt()
+            if turn.expired or self.clock.interrupted:
+                node.interrupt()
+
+        problem.addCheckTimeCallback(poll, None)
+        try:
+            with self.clock.catching_ctrl_c(), _ctrl_c_for_any_thread() as was_pressed:
+                yield
+        finally:
+            problem.removeCheckTimeCallback(poll, None)
 
     @contextmanager
     def _lazy_cuts(self, callback: Callback) -> Iterator[None]:
@@ -70,3 +99,23 @@ class XpressMaster(GenericMaster):
             variables = [solver.get_xpress_var(v) for v in interface.problem.variables]
             return solver.get_xpress_problem(), variables
         return interface.native_model(), interface.native_variables()
+
+
+@contextmanager
+def _ctrl_c_for_any_thread() -> Iterator[Callable[[], bool]]:
+    """Yield a test for Ctrl-C. Python's handler waits for the main thread, which Xpress holds."""
+    if threading.current_thread() is not threading.main_thread():
+        yield bool
+        return
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        previous = signal.set_wakeup_fd(writer.fileno())
+        try:
+            yield (
+                lambda: (
+                    bool(select.select([reader], [], [], 0)[0]) and signal.SIGINT in reader.recv(64)
+                )
+            )
+        finally:
+            signal.set_wakeup_fd(previous)

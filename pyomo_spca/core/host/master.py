@@ -1,4 +1,4 @@
-"""What outer approximation needs of a MIP solver. `solvers/backends` supplies it."""
+"""What a solve needs of a MIP solver. `solvers/backends` supplies it."""
 
 from __future__ import annotations
 
@@ -6,9 +6,36 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from pyomo_spca.core.common.arrays import Floats
+import numpy as np
+import scipy.sparse as sp
+
+from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.host.model import LinearModel
-from pyomo_spca.core.outer.cuts import Cut
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The inequality coefficients @ x[columns] <= upper."""
+
+    columns: Ints
+    coefficients: Floats
+    upper: float
+    kind: str
+
+    def excess(self, point: Floats) -> float:
+        """Return by how much a point violates the cut."""
+        return float(self.coefficients @ point[self.columns]) - self.upper
+
+
+def as_rows(cuts: Sequence[Cut], width: int) -> tuple[sp.csr_array, Floats]:
+    """Return A and b of the cuts Ax <= b. There must be one."""
+    entries = (
+        np.concatenate([c.coefficients for c in cuts]),
+        np.concatenate([c.columns for c in cuts]),
+    )
+    starts = np.cumsum([0, *(len(cut.columns) for cut in cuts)])
+    return sp.csr_array((*entries, starts), (len(cuts), width)), np.array([c.upper for c in cuts])
+
 
 MasterStatus = Literal["optimal", "infeasible", "stopped", "interrupted"]
 #: Returns the cuts that a point violates, or None to end the solve.
