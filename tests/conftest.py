@@ -67,7 +67,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("solver") or "require_solver" in item.fixturenames:
             item.add_marker("other_solver")
-        if item.path.name in _ON_LOWEST_VERSIONS and not item.get_closest_marker("other_solver"):
+        # The package is not installed there, so the pyomo command cannot find it.
+        elif item.path.name in _ON_LOWEST_VERSIONS and "pyomo_command" not in item.name:
             item.add_marker("lowest_versions")
 
 
