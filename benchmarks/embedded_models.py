@@ -5,7 +5,8 @@ Feature i costs c_i = 1 + (7i mod 10).
 
 import numpy as np
 import pyomo.environ as pyo
-from matrices import load_input, load_sigma
+from host_models import spending
+from matrices import cost, load_input, load_sigma
 
 from pyomo_spca import SparsePCABlock, sparse_pca
 
@@ -17,14 +18,6 @@ TARGETS = {
     ("arrhythmia", 5): 3.5,
     ("arrhythmia", 10): 6,
 }
-
-
-def cost(feature):
-    return 1 + 7 * feature % 10
-
-
-def spending(block):
-    return pyo.quicksum(cost(i) * block.selected[i] for i in block.features)
 
 
 def one_block(sigma, k):

@@ -59,3 +59,18 @@ def _generate(name):
     data = factors[:, rng.integers(factors.shape[1], size=size)] * rng.uniform(-1, 3, size)
     data += rng.normal(size=data.shape)
     return {"data": data} if name in _OBSERVATIONS else {"sigma": correlations(data)}
+
+
+def spectra(count, p):
+    """Return the matrices of `count` runs of micromass's rows, on its p least sparse columns.
+
+    The rows are grouped by species, so the runs differ as periods or scenarios would.
+    """
+    data = load_input("micromass")["data"]
+    columns = np.argsort(-(data > 0).mean(axis=0), kind="stable")[:p]
+    return [correlations(rows) for rows in np.array_split(data[:, columns], count)]
+
+
+def cost(feature):
+    """Return a feature's cost, from 1 to 10."""
+    return 1 + 7 * feature % 10

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from functools import cached_property, partial
 
 from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.certificate import Tolerance
-from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.options import CUT_FAMILIES, Settings
 from pyomo_spca.core.embedded.neighbourhoods import NeighbourhoodSearch
 from pyomo_spca.core.embedded.search import HostSpace, HostTree
 from pyomo_spca.core.embedded.variance_limit import VarianceLimit
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.core.hull.method import Hull
+from pyomo_spca.core.hull.one_support import OneSupport
+from pyomo_spca.core.hull.rows import HullRows
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
+from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.outer.loop import OuterApproximation
 from pyomo_spca.core.tree.tree import bound_by_root
 
@@ -23,27 +28,70 @@ from pyomo_spca.core.tree.tree import bound_by_root
 _VARIANCE_SHARE = 0.25
 #: The work on good points in a solve that does not branch.
 _HEURISTIC_WORK = WORK_PER_SECOND // 4
+#: With more blocks, the tree bounds each as if all the others were at their best, to no avail.
+_MAX_BLOCKS_IN_TREE = 4
+#: The tree settles most small models before this much work is done.
+_HULL_DELAY = WORK_PER_SECOND // 8
+_LEADING_SHARE, _LESSER_SHARE = 8.0, 0.15
+#: The most that a heavy host gets alone: a part of the time left, and seconds.
+_HOST_ALONE_PART, _HOST_ALONE_SECONDS = 0.9, 600.0
 
 
-def solve_with_search(host: Host, settings: Settings, loop: OuterApproximation) -> None:
-    """Run the searches and the master in turns, until the solve is finished or they are spent."""
-    progress, limits = host.progress, _variance_limits(host, settings)
-    with progress.timing("search"):
-        for limit in limits:
-            # Even with no time left, this gives a support.
-            if not progress.is_settled:
-                limit.run(math.inf if host.is_plain else FIRST_ROUND)
-    methods: list[Method] = [*limits, loop]
-    if limits and not progress.finished:
-        shared = HostSpace(host, settings)
-        tree = HostTree(shared)
-        ladder = Ladder(progress, partial(HostTree, shared))
-        methods = [NeighbourhoodSearch(shared, tree), ladder, Proof(tree), *methods]
-        variances = _VarianceShare(host)
-        loop.leads = lambda: (
-            tree.work > FIRST_ROUND and not (tree.is_productive and variances.matter)
-        )
-    Scheduler(progress, methods).run()
+class Engine:
+    """A resumable solve of a model. `cuts` is the option of spca.oa."""
+
+    def __init__(
+        self,
+        host: Host,
+        settings: Settings,
+        cuts: Collection[str],
+        cones: ConeSeparator | None = None,
+    ) -> None:
+        self.host, self._settings = host, settings
+        self._has_search = "search" in cuts and cones is None and bool(host.sides)
+        has_hull = "hull" in cuts and cones is None and bool(host.sides) and not host.is_plain
+        self._hull = HullRows(host, settings) if has_hull else None
+        self.loop = OuterApproximation(host, cuts, cones, self._hull)
+
+    def run(self, work: float = math.inf) -> float:
+        """Do about so much work, and return how much it was: none if all methods are spent."""
+        return self._scheduler.run(work)
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        """Do what comes first, and return the scheduler of the rest."""
+        host, progress, loop = self.host, self.host.progress, self.loop
+        if not self._has_search:
+            return Scheduler(progress, [loop])
+        limits = _variance_limits(host, self._settings)
+        with progress.timing("search"):
+            for limit in limits:
+                # Even with no time left, this gives a support.
+                if not progress.is_settled:
+                    limit.run(FIRST_ROUND)
+        if progress.finished or host.is_plain:
+            return Scheduler(progress, limits if host.is_plain else [])
+        methods: list[Method] = [*limits, loop]
+        is_shared = OneSupport.applies(host)
+        methods += [OneSupport(host, self._settings)] if is_shared else []
+        tree, is_whole = None, False
+        if self._hull is None or len(host.model.blocks) <= _MAX_BLOCKS_IN_TREE:
+            shared = HostSpace(host, self._settings)
+            tree, is_whole = HostTree(shared), shared.is_whole
+            ladder = Ladder(progress, partial(HostTree, shared))
+            methods = [NeighbourhoodSearch(shared, tree), ladder, Proof(tree), *methods]
+        suits = _Suitability(host, tree, is_whole)
+        loop.leads = suits.master
+        if self._hull is None:
+            return Scheduler(progress, methods)
+        scheduler = Scheduler(progress, [Hull(self._hull, suits.hull_share), *methods])
+        if host.is_heavy:
+            scheduler.run(_HULL_DELAY)
+            loop.solve_host_alone(
+                min(_HOST_ALONE_PART * progress.clock.remaining, _HOST_ALONE_SECONDS)
+            )
+            loop.leads = suits.master_of_heavy_host
+        return scheduler
 
 
 def solve_without_branching(host: Host, settings: Settings) -> None:
@@ -67,7 +115,7 @@ def find_any_point(host: Host, settings: Settings) -> None:
     first.lower, first.upper = progress.lower.copy(), progress.upper.copy()
     first.prove(progress.bound, progress.proved_by)
     host = Host(first, host.new_master)
-    solve_with_search(host, settings, OuterApproximation(host, ("duality", "gershgorin")))
+    Engine(host, settings, CUT_FAMILIES).run()
     progress.offer(first.point, "search")
     if first.status == "infeasible":
         progress.prove(-math.inf, first.proved_by)
@@ -79,19 +127,45 @@ def _variance_limits(host: Host, settings: Settings) -> list[VarianceLimit]:
     return [VarianceLimit(host, side, settings, supports) for side in sides]
 
 
-class _VarianceShare:
-    """Tells whether the gap is about eigenvalues, and not about the host's own integers."""
+class _Suitability:
+    """Tells which method suits a model, from its structure and from how the solve has gone."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, tree: HostTree | None, is_whole: bool) -> None:
+        """`is_whole` says whether the tree sees all of the host."""
+        self._host, self._tree, self._is_whole = host, tree, is_whole
+        self._is_lazy = host.new_master().is_lazy
 
-    @property
-    def matter(self) -> bool:
-        progress = self._host.progress
-        if progress.point is None:
+    def master(self) -> bool:
+        """Say whether the gap is about the host's integers, and not about eigenvalues."""
+        progress, tree = self._host.progress, self._tree
+        if (
+            tree is None
+            or len(self._host.model.blocks) > 1
+            and progress.proved_by in ("hull", "one support")
+        ):
+            return progress.proved_by == "master"
+        if tree.work <= FIRST_ROUND or not self._is_whole:
+            return False
+        if not tree.is_productive:
             return True
         best, worst = self._linear_bounds
-        return best - worst >= _VARIANCE_SHARE * (best - progress.value)
+        return progress.point is not None and best - worst < _VARIANCE_SHARE * (
+            best - progress.value
+        )
+
+    def master_of_heavy_host(self) -> bool:
+        """Say whether the MIP solver does better than our own tree with lazy rows."""
+        return self._is_lazy
+
+    def hull_share(self, elapsed: float, is_ahead: bool) -> float:
+        """Return the share of column generation and its tree."""
+        host, blocks = self._host, len(self._host.model.blocks)
+        if self._tree is not None and elapsed < _HULL_DELAY:
+            return 0.0
+        if host.is_heavy:
+            return _LESSER_SHARE if self._is_lazy else _LEADING_SHARE
+        leads = is_ahead or elapsed < 10 * _HULL_DELAY
+        return _LEADING_SHARE if leads and (blocks > 1 or not self._is_whole) else _LESSER_SHARE
 
     @cached_property
     def _linear_bounds(self) -> tuple[float, float]:

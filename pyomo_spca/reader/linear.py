@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY, ROW_ROUNDING
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
 from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.scaling import scale_model
+from pyomo_spca.core.matrix import DenseMatrix, Matrix
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 from pyomo_spca.core.support.nonnegative import Nonnegative
@@ -101,6 +103,7 @@ class _Reader:
         self._transformed = [block for block in blocks if block.formulation is not None]
         self._nonlinear: list[tuple[Any, Any]] = []
         self._hidden_uses: list[int] = []
+        self._matrices: defaultdict[bytes, list[DenseMatrix]] = defaultdict(list)
         self._loadings: list[Sequence[Any]] = []
         #: The least and the greatest natural size of each variance column.
         self._variances: dict[int, tuple[float, float]] = {}
@@ -178,11 +181,23 @@ class _Reader:
                 -math.inf,
                 0,
             )
-        function = (Nonnegative if block.nonnegative else Eigenvalue).of(block.matrix)
+        function = (Nonnegative if block.nonnegative else Eigenvalue).of(self._shared(block.matrix))
         is_out = np.array([builder.upper[column] < 1 for column in selected.tolist()])
         magnitude = Problem(function, k, excluded=np.flatnonzero(is_out)).scale
         self._variances[variance] = _sizes(block.matrix.diagonal[~is_out] / unit, magnitude / unit)
         return BlockColumns(function, k, selected, variance, unit, magnitude)
+
+    def _shared(self, matrix: Matrix) -> Matrix:
+        """Return the first matrix with the same entries, so that blocks share its bounds."""
+        if not isinstance(matrix, DenseMatrix) or len(self._blocks) == 1:
+            return matrix
+        alike = self._matrices[matrix.entries[0].tobytes()]
+        alike.append(matrix)
+        return next(
+            other
+            for other in alike
+            if other is matrix or np.array_equal(other.entries, matrix.entries)
+        )
 
     def _selection_column(self, block: SparsePCABlockData, term: Any) -> int:
         builder = self._builder

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.engine import solve_with_search
+from pyomo_spca.core.engine import Engine
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.highs import own_thread_pool
-from pyomo_spca.core.methods.scheduler import Scheduler
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
-from pyomo_spca.core.outer.loop import OuterApproximation
+from pyomo_spca.core.parts import solve_by_parts
 from pyomo_spca.reader.cones import read_cones
 from pyomo_spca.reader.linear import read_model
 from pyomo_spca.reader.reading import Reading
@@ -35,16 +34,14 @@ def solve_exactly(model: Any, config: Any, settings: Settings) -> Outcome:
     session.bound_by_linear_relaxation()
     progress, host = session.progress, session.host
     cones = _cone_separator(reading, host) if reading.nonlinear else None
-    loop = OuterApproximation(host, config.cuts, cones)
     with session.running(f"spca.oa on {name}, cuts: {', '.join(config.cuts) or 'none'}"):
         if cones is None:
             _offer_current_supports(reading, host)
-        if "search" in config.cuts and cones is None:
-            solve_with_search(host, settings, loop)
+            solve_by_parts(host, settings, config.cuts)
         else:
-            Scheduler(progress, [loop]).run()
+            Engine(host, settings, config.cuts, cones).run()
     outcome = session.outcome()
-    outcome.info.update(rounds=loop.rounds, master=name)
+    outcome.info.update(rounds=progress.counts["rounds"], master=name)
     if progress.point is not None and outcome.values is not None:
         recover_loadings(reading, progress.point, outcome)
     return outcome

@@ -7,10 +7,8 @@ from typing import Any
 
 from pyomo.common.config import ConfigValue
 
-from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.options import CUT_FAMILIES, Settings
 from pyomo_spca.solvers.base import Outcome, SPCASolver, register
-
-CUT_FAMILIES = ("duality", "gershgorin", "search")
 
 
 def _read_cuts(cuts: Any) -> tuple[str, ...]:
@@ -35,7 +33,9 @@ class OuterApproximationSolver(SPCASolver):
     )
     CONFIG.declare(
         "cuts",
-        ConfigValue(CUT_FAMILIES, _read_cuts, "Any of 'duality', 'gershgorin' and 'search'"),
+        ConfigValue(
+            CUT_FAMILIES, _read_cuts, "Any of 'duality', 'gershgorin', 'hull' and 'search'"
+        ),
     )
 
     def _solve(self, model: Any, config: Any, settings: Settings) -> Outcome:

@@ -73,13 +73,21 @@ class SemidefiniteBound:
 
     @property
     def work_per_iteration(self) -> int:
-        """Roughly the nanoseconds that an iteration takes. It depends on the size alone."""
-        return 10 * self._size**2 + 300_000
+        """Roughly the nanoseconds that an iteration takes, from the size and the rank of X."""
+        vectors = 2 * (10 if self._splitting is None else self._splitting.vectors.shape[1])
+        return (
+            5 * self._size**2
+            + min(self._size, 2 * vectors) * vectors * (self._size // 3 + 60)
+            + 200_000
+        )
 
     @property
     def work_per_step(self) -> int:
         """The same for a step."""
-        return min(_ITERATIONS_PER_BOUND * self.work_per_iteration, 10 * _ENTRIES_PER_STEP)
+        return (
+            int(np.clip(_ENTRIES_PER_STEP // self._size**2, 1, _ITERATIONS_PER_BOUND))
+            * self.work_per_iteration
+        )
 
     def step(self) -> None:
         """Do a fixed amount of work, which takes at most about a tenth of a second."""

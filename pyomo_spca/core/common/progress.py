@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pyomo_spca.core.common.certificate import Status, Tolerance, derive_status
 from pyomo_spca.core.common.clock import Clock
@@ -30,6 +30,8 @@ class Progress(Generic[Point]):
         self.nodes: Counter[str] = Counter()
         self.cuts: Counter[str] = Counter()
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        #: Other events by name, such as "rounds" of a master.
+        self.counts: Counter[str] = Counter()
         #: Seconds, value and bound after each improvement.
         self.history: list[tuple[float, float, float]] = []
         #: Each is called with a method's name when it has worked, and whether it found a point.
@@ -80,6 +82,10 @@ class Progress(Generic[Point]):
     def prove_of_better(self, bound: float, source: str) -> None:
         """Record a bound that holds only for the points that beat the incumbent."""
         self.prove(max(bound, self.value), source)
+
+    def count_with(self, other: Progress[Any]) -> None:
+        """Add this solve's counts to those of the one that it serves."""
+        self.nodes, self.cuts, self.counts = other.nodes, other.cuts, other.counts
 
     def report(self, source: str, improved: bool = False) -> None:
         """Tell the listeners that a method has worked."""

@@ -12,6 +12,7 @@ from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.embedded.benders import BendersRows
 from pyomo_spca.core.embedded.groups import Groups
 from pyomo_spca.core.embedded.kernel_rows import KernelRows
+from pyomo_spca.core.embedded.projection import near_model
 from pyomo_spca.core.embedded.slices import Slices
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.methods.proof import LevelSearch
@@ -32,7 +33,10 @@ class HostSpace:
     """What all the trees of one host model share."""
 
     def __init__(self, host: Host, settings: Settings) -> None:
-        self.host, self.settings, self.rows = host, settings, KernelRows(host.model)
+        near, self._columns = near_model(host)
+        #: Whether the tree sees the whole model.
+        self.is_whole = near is host.model
+        self.host, self.settings, self.rows = host, settings, KernelRows(near)
         self.groups = groups = Groups(self.rows, host.model.blocks)
         self.is_traded = np.array(
             [self.rows.is_traded(s.column, s.sign) for s in host.searched_sides]
@@ -54,7 +58,9 @@ class HostSpace:
 
     def box(self) -> tuple[Floats, Floats]:
         """Return the bounds of the kernels' columns."""
-        return self.rows.box(self.host.progress.lower, self.host.progress.upper)
+        return self.rows.box(
+            self.host.progress.lower[self._columns], self.host.progress.upper[self._columns]
+        )
 
     def exclude(self, lower: Floats, upper: Floats) -> bool:
         """Add a Benders row that excludes a box, and say whether there was one."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,6 +42,7 @@ class CertifiedProgram:
     def __init__(self, model: LinearModel, tolerance: Tolerance, clock: Clock) -> None:
         self.model, self._tolerance, self._clock = model, tolerance, clock
         self._program, self._refining_work = Program(model, clock), 0.0
+        self._basis: Any = None
 
     @property
     def work(self) -> float:
@@ -51,6 +53,17 @@ class CertifiedProgram:
         """Add the rows Ax <= b for all later solves."""
         self.model = self.model.with_rows(rows, limits)
         self._program.add_rows(rows, np.full(len(limits), -np.inf), limits)
+
+    def basis(self) -> Any:
+        """Return the basis of the last solve."""
+        self._basis = self._program.highs.getBasis()
+        return self._basis
+
+    def start_from(self, basis: Any) -> None:
+        """Start the next solve from a basis, if there is one."""
+        if basis is not None and basis is not self._basis:
+            self._program.start_from(basis)
+        self._basis = None
 
     def solve(
         self, lower: Floats, upper: Floats, exact: bool = True, cutoff: float = -math.inf

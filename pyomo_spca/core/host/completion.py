@@ -19,6 +19,9 @@ from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
 
+#: The entries of a heavy host's own rows: for each column of a block, and at least.
+_HEAVY, _LEAST_HEAVY = 2, 500
+
 
 class Host:
     """Solves the linear part of a model. Each program is built when it is first needed."""
@@ -26,15 +29,16 @@ class Host:
     def __init__(self, progress: ModelProgress, new_master: Callable[[], Master]) -> None:
         self.progress, self.model = progress, progress.model
         model, self.new_master = progress.model, new_master
-        self._sides = [
+        #: The upper and the lower side of each block.
+        self.side_pairs = [
             [VarianceSide(model, block, sign, progress.clock) for sign in (1, -1)]
             for block in model.blocks
         ]
         #: The sides that the model pushes against.
-        self.sides = [side for pair in self._sides for side in pair if side.is_pushed]
+        self.sides = [side for pair in self.side_pairs for side in pair if side.is_pushed]
         #: The same, and the upper side of any other block, whose selection must be decided too.
         self.searched_sides = [
-            side for up, down in self._sides for side in (up, down)
+            side for up, down in self.side_pairs for side in (up, down)
             if side.is_pushed or (side is up and not down.is_pushed)
         ]  # fmt: skip
         #: The integer columns other than the blocks' `selected`.
@@ -48,6 +52,17 @@ class Host:
             return False
         priced = np.flatnonzero(model.objective).tolist()
         return len(self.sides) == 1 and priced == [model.blocks[0].variance]
+
+    @cached_property
+    def is_heavy(self) -> bool:
+        """Whether the host has integers of its own, in many rows that hold no block."""
+        model = self.model
+        is_own = model.magnitudes @ model.is_in_block == 0
+        entries = np.diff(model.rows.indptr)[is_own].sum()
+        return bool(
+            self.is_other_integer.any()
+            and entries >= max(_HEAVY * model.is_in_block.sum(), _LEAST_HEAVY)
+        )
 
     def supports(self, point: Floats) -> list[Ints]:
         """Return the support of each block at a point."""
@@ -91,6 +106,11 @@ class Host:
             self.raise_idle_variances(found.point, upper)
         return found
 
+    def complete_at(self, supports: Sequence[Ints], point: Floats) -> Solution:
+        """Complete supports with the host's own integers as they are at a point, rounded."""
+        integers = np.flatnonzero(self.is_other_integer)
+        return self.complete(supports, (integers, point[integers].round() + 0.0))
+
     def column_bounds(
         self, supports: Sequence[Ints], fixed: tuple[Ints, Floats] | None
     ) -> tuple[Floats, Floats]:
@@ -106,7 +126,7 @@ class Host:
             lower[columns] = np.where(misses, math.inf, np.clip(least, low, high))
             upper[columns] = np.clip(most, low, high)
 
-        for (up, down), support in zip(self._sides, supports, strict=True):
+        for (up, down), support in zip(self.side_pairs, supports, strict=True):
             chosen, most = up.block.selected[support], up.limit(support)
             lower[chosen], upper[chosen] = 1, model.upper[chosen]
             confine(up.column, min(most, -down.limit(support)) if down.is_pushed else most, most)

@@ -82,9 +82,32 @@ class Program:
             len(lower), lower, upper, rows.nnz, rows.indptr[:-1], rows.indices, rows.data
         )
 
+    def add_columns(self, columns: sp.csc_array, objective: Floats) -> None:
+        """Add continuous columns for all later solves."""
+        zeros, count = np.zeros(len(objective)), len(self._columns) + len(objective)
+        self.highs.addCols(
+            len(zeros),
+            objective,
+            zeros,
+            zeros,
+            columns.nnz,
+            columns.indptr[:-1],
+            columns.indices,
+            columns.data,
+        )
+        self._columns = np.arange(count, dtype=np.int32)
+
     def set_objective(self, objective: Floats) -> None:
-        """Replace the costs."""
-        self.highs.changeColsCost(len(self._columns), self._columns, objective)
+        """Replace the costs of the leading columns."""
+        self.highs.changeColsCost(len(objective), self._columns[: len(objective)], objective)
+
+    def start_from(self, basis: Any) -> None:
+        """Start the next solve from an earlier basis. Rows added since then are slack."""
+        statuses = basis.row_status
+        basis.row_status = statuses + [highspy.HighsBasisStatus.kBasic] * (
+            self.highs.getNumRow() - len(statuses)
+        )
+        self.highs.setBasis(basis)
 
     def dual_ray(self) -> Floats:
         """Return multipliers that should show an LP to be infeasible."""

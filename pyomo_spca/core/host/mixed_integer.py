@@ -42,7 +42,9 @@ class MixedIntegerProgram:
         tolerance: Tolerance,
         clock: Clock,
         new_master: Callable[[], Master],
+        own_nodes: int = _OWN_NODES,
     ) -> None:
+        self._own_nodes = own_nodes
         self.linear = CertifiedProgram(model, tolerance, clock)
         self._tolerance, self._clock, self._new_master = tolerance, clock, new_master
         self._master_work = 0.0
@@ -68,7 +70,7 @@ class MixedIntegerProgram:
                 level = max(cutoff, value + _PART_OF_GAP * self._tolerance.allowance(value))
             if not stack or ceiling <= level or (nodes and (turn.expired or self._clock.expired)):
                 break
-            if nodes == _OWN_NODES:
+            if nodes == self._own_nodes:
                 point, ceiling = self._ask_master(lower, upper, best, turn.remaining)
             else:
                 point, bound = self._visit(stack, level)

@@ -42,6 +42,15 @@ class BlockColumns:
         """A bound on the variance's magnitude: k times the largest entry, and its rounding."""
         return self.k * self.magnitude * (1 + EIGENVALUE_ERROR) / self.unit
 
+    @property
+    def columns(self) -> Ints:
+        """All its columns."""
+        return np.append(self.selected, self.variance)
+
+    def moved(self, place: Ints) -> BlockColumns:
+        """Return the block after each column j has moved to place[j]."""
+        return replace(self, selected=place[self.selected], variance=int(place[self.variance]))
+
     def support(self, point: Floats) -> Ints:
         """Return the features that a point selects."""
         return np.flatnonzero(point[self.selected] > 0.5)
@@ -97,8 +106,9 @@ class LinearModel:
     @cached_property
     def is_in_block(self) -> Bools:
         """Which columns are a block's own."""
-        is_in_block = self.is_selection.copy()
-        is_in_block[[block.variance for block in self.blocks]] = True
+        is_in_block = np.zeros(len(self.lower), bool)
+        for block in self.blocks:
+            is_in_block[block.columns] = True
         return is_in_block
 
     @cached_property

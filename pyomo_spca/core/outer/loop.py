@@ -45,13 +45,20 @@ class OuterApproximation(Method):
     name = SOURCE
 
     def __init__(
-        self, host: Host, cuts: Collection[str], cones: ConeSeparator | None = None
+        self,
+        host: Host,
+        cuts: Collection[str],
+        cones: ConeSeparator | None = None,
+        hull: Separator | None = None,
     ) -> None:
         self._progress = progress = host.progress
-        self._host, self._master, self._spent = host, host.new_master(), 0.0
+        self._host, self._spent = host, 0.0
         #: Says whether the model suits a MIP solver better than the search beside it.
         self.leads: Callable[[], bool] = lambda: True
-        self._families, self._cones = cuts, cones
+        self._families, self._cones, self._hull = cuts, cones, hull
+        #: On a heavy host, hull rows alone describe the blocks for as long as they suffice, and the
+        #: master has only the host's own integers to branch on.
+        self._is_relaxed = hull is not None and host.is_heavy
         self._separators: list[Separator] | None = None
         self._walks: dict[Separator, SwapWalk] = {}
         self._width = len(progress.model.lower)
@@ -62,7 +69,7 @@ class OuterApproximation(Method):
         self._excluded: set[bytes] = set()
         self._excluded_bound = self._cutoff_value = -math.inf
         #: Master solves so far.
-        self.rounds = 0
+        self._rounds = 0
         #: Whether more time would be of no use, although the gap is open.
         self.is_stalled = False
 
@@ -78,14 +85,25 @@ class OuterApproximation(Method):
             self._set_up()
         turn = Clock(work / WORK_PER_SECOND)
         while not (progress.finished or self.is_stalled or turn.expired):
+            if self._hull:
+                self._add_rows(self._hull.initial_cuts())
             self._round(min(turn.remaining, progress.clock.remaining))
         self._spent += (spent := (time.perf_counter() - start) * WORK_PER_SECOND)
         return spent
 
+    def solve_host_alone(self, seconds: float) -> None:
+        """Solve once with the variances only bounded, and make the best of the points found."""
+        with self._progress.timing(self.name):
+            self._set_up()
+            if not self._progress.finished:
+                self._round(min(seconds, self._progress.clock.remaining), is_lazy=False)
+
     def _set_up(self) -> None:
         progress, width, has_discs = self._progress, self._width, "gershgorin" in self._families
         self._separators = [self._cones] if self._cones else []
-        for side in self._host.sides:
+        self._separators += [self._hull] if self._hull else []
+        self._master = self._host.new_master()
+        for side in [] if self._is_relaxed else self._host.sides:
             if has_discs:
                 self._separators.append(GershgorinSeparator(side, progress, width))
                 width += side.block.matrix.size
@@ -93,7 +111,12 @@ class OuterApproximation(Method):
             self._separators.append(separator)
             if not self._master.is_lazy:
                 self._walks[separator] = SwapWalk(separator, progress, has_discs)
-        cuts = [cut for s in self._separators for cut in self._noted(s, s.initial_cuts())]
+        cuts = [
+            cut
+            for s in self._separators
+            if s is not self._hull
+            for cut in self._noted(s, s.initial_cuts())
+        ]
         self._extra_columns = width - self._width
         if not progress.finished:
             self._load()
@@ -104,10 +127,13 @@ class OuterApproximation(Method):
         progress = self._progress
         self._conditioned = Conditioned(progress.model, progress.tolerance, progress.point)
         self._master = self._host.new_master()
-        self._master.load(_with_binaries(self._conditioned.model, self._extra_columns))
+        model = self._conditioned.model
+        if self._is_relaxed:
+            model = replace(model, is_integer=self._host.is_other_integer)
+        self._master.load(_with_binaries(model, self._extra_columns))
         self._master.add_cuts(list(self._rows.values()))
 
-    def _round(self, seconds: float) -> None:
+    def _round(self, seconds: float, is_lazy: bool = True) -> None:
         """Solve the master once, take its bound, and cut off the points that it found."""
         progress, tolerance = self._progress, self._progress.tolerance
         margins = np.zeros(self._width)
@@ -126,14 +152,17 @@ class OuterApproximation(Method):
         result = self._master.solve(
             min(seconds, progress.clock.remaining),
             *self._conditioned.gaps(allowance),
-            self._separate_lazily,
+            self._separate_lazily if is_lazy else None,
         )
         had_time_left = time.perf_counter() - start < 0.9 * seconds - 0.5
-        self.rounds += 1
+        self._rounds += 1
+        progress.counts["rounds"] += 1
         progress.nodes[SOURCE] += result.nodes
         if result.status == "interrupted":
             progress.clock.interrupt()
-        cuts = [cut for point in result.points for cut in self._examine(point)]
+        cuts = [
+            cut for point in result.points if not progress.finished for cut in self._examine(point)
+        ]
         self._take_bound(result)
         progress.report(SOURCE)
         if cuts:
@@ -145,7 +174,10 @@ class OuterApproximation(Method):
         ):
             return
         # No new cut, and the gap is open: tolerances, or a master that gives no tight bound.
-        if result.status == "optimal" and result.points:
+        if self._is_relaxed and result.status == "optimal":
+            self._is_relaxed = False
+            self._set_up()
+        elif result.status == "optimal" and result.points:
             self.is_stalled = not self._add_rows(self._exclude(result.points[0]))
         else:
             self.is_stalled = result.status != "stopped" or had_time_left
@@ -164,13 +196,14 @@ class OuterApproximation(Method):
 
     def _examine(self, point: Floats) -> list[Cut]:
         """Make what feasible point we can of a master's point, and return the cuts it violates."""
-        self._complete(point)
+        if not self._is_relaxed:
+            self._complete(point)
         return [cut for s in self._separators or () for cut in self._noted(s, s.separate(point))]
 
     def _cut_neighbours(self, start: Floats) -> list[Cut]:
         """Return cuts for the points near a master's that it would propose next."""
         cuts = []
-        count = min(_NEIGHBOUR_STEP * self.rounds, _MAX_NEIGHBOURS, _MAX_ENTRIES // self._width)
+        count = min(_NEIGHBOUR_STEP * self._rounds, _MAX_NEIGHBOURS, _MAX_ENTRIES // self._width)
         for walk in self._walks.values():
             for point in itertools.islice(walk.points(start), count):
                 if walk.separator.may_improve(point):
@@ -188,11 +221,12 @@ class OuterApproximation(Method):
         if self._cones:
             self._progress.offer(self._cones.complete(point), SOURCE)
             return
-        supports, integers = self._host.supports(point), np.flatnonzero(self._host.is_other_integer)
-        fixed = integers, point[integers].round() + 0.0
-        if (key := _key([*supports, *fixed])) not in self._completed:
+        supports, point = self._host.supports(point), point[: self._width]
+        if (
+            key := _key([*supports, point[self._host.is_other_integer].round() + 0.0])
+        ) not in self._completed:
             self._completed.add(key)
-            self._progress.offer(self._host.complete(supports, fixed).point, SOURCE)
+            self._progress.offer(self._host.complete_at(supports, point).point, SOURCE)
 
     def _separate_lazily(self, point: Floats) -> list[Cut] | None:
         """Return the cuts for a candidate inside the master's tree, or None if we are done."""
@@ -203,7 +237,10 @@ class OuterApproximation(Method):
         # The master learns of our incumbent through this row alone.
         cuts += [cut for cut in self._cutoff() if is_violated(cut, point)]
         claimed = self._conditioned.bound(self._conditioned.model.value(point[: self._width]))
-        if not cuts and claimed > progress.level and self._host.model.blocks:
+        if claimed <= progress.level:
+            # To accept it costs the master's bound nothing, and spares it the rest of this node.
+            return []
+        if not cuts and self._host.model.blocks and not self._is_relaxed:
             cuts = [cut for cut in self._exclude(point) if is_violated(cut, point)]
         self._count(cuts)
         progress.report(SOURCE)

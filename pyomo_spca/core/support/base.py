@@ -97,6 +97,14 @@ class SupportFunction(ABC):
         """Return matrices whose λmax on each support is at least f. The first guides heuristics."""
         return [BoundingMatrix(self.matrix, self.sign)]
 
+    def values(self, supports: Ints, floors: Floats, clock: Clock) -> Floats:
+        """Return what `best` finds for rows of features, which are padded in front with -1."""
+        found = (
+            self.best(row[row >= 0], floor, clock)
+            for row, floor in zip(supports, floors, strict=True)
+        )
+        return np.array([-np.inf if c is None else self.sign * c.variance for c in found])
+
     def extreme(self, support: Ints, clock: Clock) -> Component:
         """Return the component that attains f, on a support that is known to have one."""
         if (component := self._extremes.get(key := support.tobytes())) is None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from pyomo_spca.core.common.arrays import Floats, Ints
+from pyomo_spca.core.common.arrays import Bools, Floats, Ints
 from pyomo_spca.core.common.clock import Clock
-from pyomo_spca.core.matrix import Matrix
+from pyomo_spca.core.matrix import DenseMatrix, Matrix
 from pyomo_spca.core.support.base import Component, SupportFunction
 
 
@@ -17,6 +19,22 @@ class Eigenvalue(SupportFunction):
 
     def best(self, support: Ints, level: float, clock: Clock) -> Component:
         return leading_component(self.matrix, support, self.sign)
+
+    def values(self, supports: Ints, floors: Floats, clock: Clock) -> Floats:
+        if not isinstance(self.matrix, DenseMatrix):
+            return super().values(supports, floors, clock)
+        values = np.empty(len(supports))
+        for is_alike, features in by_size(supports):
+            blocks = self.matrix.entries[features[:, :, None], features[:, None]]
+            values[is_alike] = np.linalg.eigvalsh(self.sign * blocks)[:, -1]
+        return values
+
+
+def by_size(supports: Ints) -> Iterator[tuple[Bools, Ints]]:
+    """Yield which padded supports have each size, and those without their padding."""
+    sizes = (supports >= 0).sum(axis=1)
+    for size in np.unique(sizes):
+        yield sizes == size, supports[sizes == size, -size:]
 
 
 def leading_component(matrix: Matrix, support: Ints, sign: int = 1) -> Component:

@@ -77,6 +77,9 @@ class Stack(NamedTuple):
     upper: Floats
     #: By feature: the bound's weights as the parent left them, negative if unimportant.
     weights: Floats
+    #: Room for a batch of leaves: the first condition's features, padded with -1. With no room,
+    #: each leaf goes to Python as a box.
+    leaves: Ints
 
 
 #: The counters of a tree, and of its node in progress.
@@ -85,6 +88,7 @@ _STATE = np.dtype(
         (name, np.int64)
         for name in (
             *("depth", "nodes", "spectral_closings", "work"),
+            "leaves",  # How many are in the batch.
             "wanted",  # How many rows the store must fetch.
             "condition",  # The condition being bounded, or -1 between nodes.
             *("branch", "branch_rank"),  # The best column to branch on so far, and its `excess`.

@@ -99,7 +99,18 @@ def explore(
         column = state.branch
         if column < 0:
             state.depth -= 1
-            return LEAF
+            if len(stack.leaves):
+                leaf, size = stack.leaves[state.leaves], 0
+                for f in range(conditions.first[1]):
+                    if lower[conditions.column[f]] > 0.5:
+                        leaf[size] = f
+                        size += 1
+                for j in range(size, len(leaf)):
+                    leaf[j] = -1
+                state.leaves += 1
+            if state.leaves == len(stack.leaves):
+                return LEAF
+            continue
         if lower[column] == upper[column]:
             continue  # A later condition dropped it.
         opener = rows.opener[column]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class _Report(NamedTuple):
     """What became of one lane in one round."""
 
     lane: list[Node]
-    leaf: Floats | None
+    leaf: Any
     work: int
     nodes: int
     spectral_closings: int
@@ -48,7 +48,7 @@ class Forest:
         self._trees = [Tree(space, self._clock)]
         #: None while the whole search is in the first tree.
         self._lanes: list[list[Node]] | None = None
-        self._leaves: deque[Floats] = deque()
+        self._leaves: deque[Any] = deque()
         self._work_at_start = 0.0
         self.work = 0.0
         self.nodes = self.spectral_closings = 0
@@ -74,7 +74,7 @@ class Forest:
                 node.lower[column] = max(node.lower[column], lower)
                 node.upper[column] = min(node.upper[column], upper)
 
-    def next_leaf(self, work: float) -> Floats | None:
+    def next_leaf(self, work: float) -> Any:
         """As `Tree.next_leaf`, but a round in progress is finished.
 
         A leaf comes back until it is dismissed, so a time-out cannot lose it.

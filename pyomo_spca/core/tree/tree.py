@@ -65,6 +65,8 @@ class Space:
     ) -> None:
         """`groups` gives each column's group, or -1, and each group's limit."""
         self.conditions, self.rows = conditions, rows
+        #: If positive, leaves come so many at a time, as the supports of the first condition.
+        self.batch = 0
         self.max_k = max(condition.k for condition in conditions)
         first = np.cumsum([0] + [len(condition.selected) for condition in conditions])
         columns = np.concatenate([condition.selected for condition in conditions])
@@ -111,7 +113,8 @@ class Tree:
         # Each level of the stack selects one more feature, or sets one more opener.
         height = int(space.arrays.k.sum()) + len(np.unique(space.rows.opener)) + 2
         lower, upper = np.empty((2, height, columns))
-        self._stack = Stack(lower, upper, np.empty((height, features)))
+        leaves = np.empty((space.batch, space.conditions[0].k), np.int64)
+        self._stack = Stack(lower, upper, np.empty((height, features)), leaves)
         self._scratch = new_scratch(widest, space.max_k)
         self._limits = new_limits(widest, columns, len(space.arrays.group_limit))
         self._state = self._scratch.state[0]
@@ -139,14 +142,14 @@ class Tree:
     def load(self, nodes: Sequence[Node]) -> None:
         """Replace the open nodes by one node, or by a run of those from `open_nodes`."""
         for depth, node in enumerate(nodes):
-            for array, row in zip(self._stack, node, strict=True):
+            for array, row in zip(self._stack, node, strict=False):
                 array[depth] = row
         self._state["depth"] = len(nodes)
         self._state["condition"] = self._state["sweep"] = -1
 
     def open_nodes(self) -> list[Node]:
         """Return copies of the open nodes, shallowest first."""
-        stacked = (array[: self._state["depth"]].copy() for array in self._stack)
+        stacked = (array[: self._state["depth"]].copy() for array in self._stack[:3])
         return [Node(*rows) for rows in zip(*stacked, strict=True)]
 
     def restrict(self, column: int, lower: float = -np.inf, upper: float = np.inf) -> None:
@@ -166,8 +169,8 @@ class Tree:
         node.weights[:] = self._stack.weights[0]
         return self.is_closed
 
-    def next_leaf(self, work: float) -> Floats | None:
-        """Return the lower bounds of the next leaf that nothing excludes.
+    def next_leaf(self, work: float) -> Any:
+        """Return the lower bounds of the next leaf that nothing excludes, or a batch of supports.
 
         Return None once the tree is closed, `work` is spent or the clock has run out.
         """
@@ -179,6 +182,8 @@ class Tree:
                 min(stop, self.work + _WORK_PER_CALL),
                 self.work + 2 * _WORK_PER_CALL,
             )
+            if outcome == LEAF and self.space.batch:
+                break
             if outcome == LEAF:
                 leaf: Floats = self._stack.lower[self._state["depth"]].copy()
                 return leaf
@@ -188,7 +193,8 @@ class Tree:
                 self._state["work"] += 8 * loaded * len(self.space.conditions[condition].selected)
             elif self.is_closed or (self.work > stop and self._state["condition"] < 0):
                 break
-        return None
+        count, self._state["leaves"] = int(self._state["leaves"]), 0
+        return self._stack.leaves[:count].copy() if count else None
 
 
 def bound_by_root(space: Space, lower: Floats, upper: Floats, progress: Progress[Any]) -> None:

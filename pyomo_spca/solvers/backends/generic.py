@@ -76,7 +76,7 @@ class GenericMaster:
     #: Its other names for the time limit, in lower case and without underscores.
     time_limit_aliases: ClassVar[tuple[str, ...]] = ()
     #: Native options that we set unless the user does.
-    defaults: ClassVar[dict[str, Any]] = {}
+    defaults: dict[str, Any] = {}
     #: Native options without which lazy cuts are unsound. None if there are no lazy cuts.
     lazy_options: ClassVar[dict[str, Any] | None] = None
 

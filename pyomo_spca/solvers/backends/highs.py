@@ -18,6 +18,7 @@ from pyomo_spca.solvers.backends.generic import GenericMaster
 from pyomo_spca.solvers.backends.interfaces import Interface, Reply
 
 _POINTS_KEPT = 200
+_MANY_ROWS = 50
 
 
 class HighsMaster(GenericMaster):
@@ -38,6 +39,14 @@ class HighsMaster(GenericMaster):
         "mip_heuristic_run_feasibility_jump": False,
         "mip_heuristic_run_root_reduced_cost": False,
     }
+
+    def load(self, model: LinearModel) -> None:
+        super().load(model)
+        # Where the cuts are the lesser part of the model, its own presolve and heuristics pay.
+        if (
+            model.magnitudes @ model.is_in_block == 0
+        ).sum() > 3 * model.is_in_block.sum() + _MANY_ROWS:
+            self.defaults = {}
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         highs = self.interface.native_model()

@@ -1,0 +1,1 @@
+"""Price what links the blocks: column generation, its bounds, and branching on them."""

@@ -1,0 +1,1 @@
+"""One block alone, with a price on each feature: the subproblem of every decomposition."""
