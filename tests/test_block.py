@@ -129,8 +129,6 @@ def test_a_disjunction_over_a_block_s_variables_is_solved():
     m = plain_model(SIGMA, 3)
     z = m.pc.selected
     m.either = Disjunction(expr=[[z[0] == 1, z[1] == 1], [z[2] == 1, z[3] == 1]])
-    with pytest.raises(IncompatibleModelError, match="gdp.bigm"):
-        solve(m)
-    solve(transformed(m, "gdp.bigm"))
+    solve(m)
     best = best_variance(SIGMA, 3, lambda s: {0, 1} <= set(s) or {2, 3} <= set(s))
     assert m.pc.variance.value == pytest.approx(best)

@@ -148,7 +148,7 @@ def test_what_cannot_be_honoured_is_refused():
     for name in NAMES[:2]:
         with pytest.raises(IncompatibleModelError, match="sign uses pc.loading.*spca.miqcp"):
             transformed(m, name)
-    with pytest.raises(IncompatibleModelError, match="not linear.*global solver"):
+    with pytest.raises(IncompatibleModelError, match="cannot be proven.*global solver"):
         solve(transformed(m, "spca.miqcp"))
     with pytest.raises(IncompatibleModelError, match="already transformed"):
         transformed(m, "spca.socp")

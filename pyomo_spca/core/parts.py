@@ -22,29 +22,39 @@ _TIGHTER = 0.5
 _HOST_TURN, _HOST_SHARE = 3 * WORK_PER_SECOND, 4.0
 
 
-def solve_by_parts(host: Host, settings: Settings, cuts: Collection[str]) -> None:
-    """Solve a model, whole or in its parts."""
-    model, progress = host.model, host.progress
-    is_one = progress.is_settled or (len(model.blocks) == 1 and model.is_in_block.all())
+def engine_by_parts(host: Host, settings: Settings, cuts: Collection[str]) -> Engine | Parts:
+    """Return what solves a model, whole or in its parts."""
+    model, new_engine = host.model, partial(Engine, settings=settings, cuts=cuts)
+    is_one = host.progress.is_settled or (len(model.blocks) == 1 and model.is_in_block.all())
     if is_one or len(columns := independent_parts(model)) == 1:
-        Engine(host, settings, cuts).run()
-        return
-    gaps = progress.tolerance
-    tolerance = Tolerance(_TIGHTER * gaps.rel_gap, gaps.abs_gap / len(columns))
-    parts = list[_Part]()
-    parts += [
-        _Part(host, own, parts, partial(Engine, settings=settings, cuts=cuts)) for own in columns
-    ]
-    for part in parts:
-        part.start(tolerance)
-    Scheduler(progress, parts).run()
-    # Where the values cancel, the gaps must be narrower. The quickest parts go first.
-    for part in sorted(parts, key=lambda part: part.work):
-        if not progress.finished and progress.point is not None:
+        return new_engine(host)
+    return Parts(host, columns, new_engine)
+
+
+class Parts:
+    """A resumable solve, like `Engine`."""
+
+    def __init__(
+        self, host: Host, columns: list[Ints], new_engine: Callable[[Host], Engine]
+    ) -> None:
+        self._progress, gaps, parts = host.progress, host.progress.tolerance, list[_Part]()
+        parts += [_Part(host, own, parts, new_engine) for own in columns]
+        for part in parts:
+            part.start(Tolerance(_TIGHTER * gaps.rel_gap, gaps.abs_gap / len(parts)))
+        self._scheduler = Scheduler(host.progress, parts)
+        self._count, self._rough = len(parts), list(parts)
+
+    def run(self, work: float = math.inf) -> float:
+        """Do about so much work, and return how much it was: none if all parts are spent."""
+        progress, spent = self._progress, self._scheduler.run(work)
+        # Where the values cancel, the gaps must be narrower. The quickest parts go first.
+        while spent < work and self._rough and progress.point is not None and not progress.finished:
+            self._rough.remove(part := min(self._rough, key=lambda part: part.work))
             part.start(
-                Tolerance(0.0, progress.tolerance.allowance(progress.value) / len(parts) / 2)
+                Tolerance(0.0, progress.tolerance.allowance(progress.value) / self._count / 2)
             )
-            Scheduler(progress, [part]).run()
+            spent += self._scheduler.run(work - spent)
+        return spent
 
 
 class _Part(Method):
@@ -53,12 +63,8 @@ class _Part(Method):
     def __init__(
         self, whole: Host, columns: Ints, parts: list[_Part], new_engine: Callable[[Host], Engine]
     ) -> None:
-        self._whole, self._columns, self._parts, self._new_engine = (
-            whole,
-            columns,
-            parts,
-            new_engine,
-        )
+        self._whole, self._columns = whole, columns
+        self._parts, self._new_engine = parts, new_engine
         self._model = part_of(whole.model, columns)
         self.name = "search" if self._model.blocks else "master"
         self._point = None if whole.progress.point is None else whole.progress.point[columns]
@@ -81,13 +87,9 @@ class _Part(Method):
     def share(self, elapsed: float) -> float:
         # A host alone goes to the MIP solver, which would lose its tree at the end of a turn.
         self.least_turn = 0.0 if self._model.blocks else max(_HOST_TURN, 8 * self.work)
-        return (
-            0.0
-            if self._progress.finished or self._is_spent
-            else 1.0
-            if self._model.blocks
-            else _HOST_SHARE
-        )
+        if self._progress.finished or self._is_spent:
+            return 0.0
+        return 1.0 if self._model.blocks else _HOST_SHARE
 
     def run(self, work: float) -> float:
         spent = self._engine.run(work)

@@ -75,6 +75,13 @@ class ModelBuilder:
             columns.append(column)
         return columns
 
+    def affine(self, terms: Any, user: Any) -> dict[int, float]:
+        """Return a linear standard form by columns, with its constant under -1."""
+        columns = self.columns(terms.linear_vars, user)
+        return dict(
+            zip([-1, *columns], map(float, (terms.constant, *terms.linear_coefs)), strict=True)
+        )
+
     def own_column(self, term: Any, block: Any) -> tuple[int, float]:
         """Return a column that no other term of a block has, and u > 0 with term = u * column."""
         variables, weights, constant = [term], [1.0], 0.0
@@ -116,7 +123,7 @@ class ModelBuilder:
         self, source: Any, lower: float | None, body: Any, upper: float | None, terms: Any
     ) -> None:
         """Add a linear constraint whose body has the standard form `terms`."""
-        least, most = _limits(lower, upper, terms.constant)
+        least, most = limits(lower, upper, terms.constant)
         if math.isnan(least) or math.isnan(most):
             raise ValueError(f"{source.name} has a bound that is NaN")
         if any(terms.linear_coefs):
@@ -186,10 +193,10 @@ class ModelBuilder:
         return self._complements[column]
 
 
-def standard_form(component: Any, expression: Any) -> Any:
-    """Return the quadratic standard representation of a row's body or of the objective."""
+def standard_form(component: Any, expression: Any, quadratic: bool = False) -> Any:
+    """Return the standard representation of a row's body or of the objective."""
     try:
-        terms = generate_standard_repn(expression, quadratic=True)
+        terms = generate_standard_repn(expression, quadratic=quadratic)
     except ValueError as error:
         raise ValueError(f"cannot evaluate {component.name}: {error}") from error
     if not all(map(math.isfinite, (terms.constant, *terms.linear_coefs))):
@@ -210,7 +217,8 @@ def fixed_value(variable: Any) -> float:
     return float(variable.value)
 
 
-def _limits(lower: float | None, upper: float | None, constant: float) -> tuple[float, float]:
+def limits(lower: float | None, upper: float | None, constant: float = 0.0) -> tuple[float, float]:
+    """Return two limits less a constant. A missing or huge one is infinite."""
     least = -math.inf if lower is None or lower <= -INFINITE else lower - constant
     return least, math.inf if upper is None or upper >= INFINITE else upper - constant
 
@@ -220,12 +228,12 @@ def _domain(variable: Any) -> tuple[float, float, bool]:
         return fixed_value(variable), fixed_value(variable), False
     least, most = variable.bounds
     if variable.is_continuous():
-        return *_limits(least, most, 0.0), False
+        return *limits(least, most), False
     if not variable.is_integer():
         raise IncompatibleModelError(
             f"the domain of {variable.name} is neither an interval nor a range of integers"
         )
-    lower, upper = _limits(least, most, 0.0)
+    lower, upper = limits(least, most)
     return np.ceil(lower - INPUT_INTEGRALITY) + 0.0, np.floor(upper + INPUT_INTEGRALITY), True
 
 

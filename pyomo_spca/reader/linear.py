@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ import pyomo.environ as pyo
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 from pyomo.core.base.var import VarData
 from pyomo.core.expr.visitor import identify_variables, replace_expressions
-from pyomo.network import Port
 
 from pyomo_spca.block import SparsePCABlockData, find_blocks, most_of
 from pyomo_spca.core.common.arrays import Floats
-from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY, ROW_ROUNDING
+from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, INPUT_INTEGRALITY, ROW_ROUNDING
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
 from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.scaling import scale_model
@@ -32,73 +32,41 @@ from pyomo_spca.guard import (
     loading_restriction,
     read_guard,
 )
+from pyomo_spca.reader.affine import CONSTANT, Affine, BoundedBuilder, columns_of
 from pyomo_spca.reader.builder import ModelBuilder, fixed_value, standard_form
-from pyomo_spca.reader.reading import Reading, nonlinear_error
-from pyomo_spca.transformations.base import formulation_type
-
-#: The component types that we read, or that do not restrict a model.
-_KNOWN_TYPES = {
-    *(pyo.Block, pyo.Constraint, pyo.Objective, pyo.Var, pyo.BooleanVar, pyo.Expression),
-    *(pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf, pyo.Suffix, pyo.ExternalFunction, Port),
-    *(pyo.BuildAction, pyo.BuildCheck),
-}
-_REMEDIES = {
-    "Disjunct": "Apply gdp.bigm or gdp.hull first.",
-    "Disjunction": "Apply gdp.bigm or gdp.hull first.",
-    "LogicalConstraint": "Apply core.logical_to_linear first.",
-    "SOSConstraint": "Write it with binary variables.",
-    "Arc": "Apply network.expand_arcs first.",
-    **dict.fromkeys(("ContinuousSet", "DerivativeVar", "Integral"), "Discretise it first."),
-}
+from pyomo_spca.reader.components import (
+    active_objective,
+    refuse_unknown_components,
+    refuse_unsolvable,
+)
+from pyomo_spca.reader.epigraph import Epigraph
+from pyomo_spca.reader.nonlinear import Lineariser
+from pyomo_spca.reader.ordered_sets import read_ordered_set
+from pyomo_spca.reader.reading import Reading
+from pyomo_spca.transformations.base import formulation_type, is_cone_of_formulation
 
 _WIDEST_ROW = 1e15
 
 
 def read_model(model: Any, variables: Iterable[Any] = ()) -> Reading:
-    """Read the active part of `model`, without changing it. What cannot be read is refused.
+    """Read a model whose nonlinear rows are left to the caller."""
+    return Reader(model, variables).reading()
 
-    Columns go to `selected`, `variance` and `lifted` of every block and to `variables`, fixed
-    or not, and to the unfixed variables of the objective and the rows. Elsewhere a fixed
-    variable is a constant. Nonlinear rows are left to the caller.
+
+class Reader:
+    """Reads the active part of a model, without changing it. What cannot be read is refused.
+
+    Columns go to `selected`, `variance` and `lifted` of every block and to `variables`, fixed or
+    not, and to the unfixed variables of the objective and the rows. Elsewhere a fixed variable is
+    a constant. Rows may be added between one `reading` and the next.
     """
-    if not model.parent_component().is_constructed():
-        raise IncompatibleModelError("the model is abstract: solve model.create_instance()")
-    if not model.active:
-        raise IncompatibleModelError(f"{model.name} is deactivated, so there is nothing to solve")
-    blocks = find_blocks(model)
-    _refuse_unknown_components(model)
-    reader = _Reader(blocks)
-    reader.columns(variables)
-    guards = {id(row): call for row, call in map(find_guard, blocks)}
-    for constraint in model.component_data_objects(pyo.Constraint, active=True):
-        reader.read_constraint(constraint, guards.get(id(constraint)))
-    return reader.finish(_active_objective(model))
 
-
-def _refuse_unknown_components(model: Any) -> None:
-    for ctype in sorted(model.collect_ctypes(active=True) - _KNOWN_TYPES, key=str):
-        for component in model.component_data_objects(ctype, active=True):
-            if ctype.__name__ == "ContinuousSet" and component.get_discretization_info():
-                continue
-            raise IncompatibleModelError(
-                f"{component.name} is an active {ctype.__name__}, which this solver does not "
-                f"support. {_REMEDIES.get(ctype.__name__, 'Transform or deactivate it first.')}"
-            )
-
-
-def _active_objective(model: Any) -> Any:
-    objectives = list(model.component_data_objects(pyo.Objective, active=True))
-    if len(objectives) > 1:
-        names = ", ".join(objective.name for objective in objectives[:3])
-        raise IncompatibleModelError(f"more than one objective is active ({names}): keep one")
-    return objectives[0] if objectives else None
-
-
-class _Reader:
-    """Collects columns and rows in the user's units."""
-
-    def __init__(self, blocks: list[SparsePCABlockData]) -> None:
-        self._builder = ModelBuilder()
+    def __init__(self, model: Any, variables: Iterable[Any] = (), linearises: bool = False) -> None:
+        """If it `linearises`, only the cones of formulations are left to the caller."""
+        refuse_unsolvable(model)
+        blocks = find_blocks(model)
+        refuse_unknown_components(model)
+        self.builder = ModelBuilder()
         self._blocks = [block for block in blocks if block.formulation is None]
         self._transformed = [block for block in blocks if block.formulation is not None]
         self._nonlinear: list[tuple[Any, Any]] = []
@@ -109,38 +77,45 @@ class _Reader:
         self._variances: dict[int, tuple[float, float]] = {}
         self._block_columns = [self._read_block(block) for block in self._blocks]
         self._lifted_variances = [self._read_transformed(block) for block in self._transformed]
-
-    def columns(self, variables: Iterable[Any]) -> list[int]:
-        return self._builder.columns(variables)
-
-    def read_constraint(self, constraint: Any, guard: Any) -> None:
-        """Read a row. In a guard, the function is zero, and a slack may have been added to it."""
-        lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
-        if guard is not None:
-            body = 0 if body is guard else replace_expressions(body, {id(guard): 0})
-        terms = standard_form(constraint, body)
-        if terms.is_linear():
-            self._builder.add_constraint(constraint, lower, body, upper, terms)
-        else:
-            self._nonlinear.append((constraint, terms))
-            variables = identify_variables(body, include_fixed=False)
-            self._hidden_uses += self._builder.columns(variables, constraint)
-
-    def finish(self, objective: Any) -> Reading:
-        builder = self._builder
-        sense = -1 if objective is not None and objective.sense == pyo.minimize else 1
-        terms = standard_form(objective, 0.0 if objective is None else objective.expr)
-        if not terms.is_linear():
-            raise nonlinear_error(objective)
-        priced = builder.columns(terms.linear_vars, objective)
-        source = builder.model(
-            priced, sense * np.array(terms.linear_coefs, float), sense * float(terms.constant)
+        self.builder.columns(variables)
+        guards = {id(row): call for row, call in map(find_guard, blocks)}
+        for constraint in model.component_data_objects(pyo.Constraint, active=True):
+            self._read_constraint(constraint, guards.get(id(constraint)))
+        self._objective = active_objective(model)
+        self._sense = (
+            -1 if self._objective is not None and self._objective.sense == pyo.minimize else 1
         )
-        source = replace(
-            source,
-            blocks=tuple(self._block_columns),
-            hidden_uses=np.array(self._hidden_uses, np.int64),
-        )
+        self._prices = self._read_objective(linearises)
+        rows, self._nonlinear = self._nonlinear, []
+        for constraint, body in rows:
+            if linearises and not is_cone_of_formulation(constraint):
+                lower, _, upper = constraint.to_bounded_expression(evaluate_bounds=True)
+                self._lineariser.read_row(constraint, lower, body, upper)
+            else:
+                self._nonlinear.append((constraint, body))
+                self._hidden_uses += self.builder.columns(
+                    identify_variables(body, include_fixed=False), constraint
+                )
+        for ordered_set in model.component_data_objects(pyo.SOSConstraint, active=True):
+            read_ordered_set(self._bounded, ordered_set)
+
+    @property
+    def epigraphs(self) -> list[Epigraph]:
+        """The convex terms, of which a reading holds only the tangents so far."""
+        return self._lineariser.epigraphs if "_lineariser" in vars(self) else []
+
+    @property
+    def has_objective(self) -> bool:
+        """Whether one is active."""
+        return self._objective is not None
+
+    def user_objective(self, value: float) -> float:
+        """Return a value to be maximised in the user's sense."""
+        return float(self._sense * value) + 0.0
+
+    def reading(self) -> Reading:
+        """Return the model with the rows that it has now."""
+        builder, source = self.builder, self._source(self._prices)
         # What a transformation adds, such as `lifted`, is of order 1 whatever the matrix.
         added = {
             id(v) for block in self._transformed for v in block.component_data_objects(pyo.Var)
@@ -151,22 +126,60 @@ class _Reader:
         scaled, units = scale_model(bounded, self._variances, unitless)
         _refuse_out_of_range(scaled, builder.sources)
         return Reading(
-            scaled,
-            units,
-            sense,
-            objective is not None,
-            source,
-            builder.variables,
-            builder.sources,
-            self._blocks,
-            self._loadings,
-            self._transformed,
-            self._nonlinear,
-            builder.column_by_id,
+            scaled, units, self._sense, self.has_objective, source, builder,
+            self._blocks, self._loadings, self._transformed, self._nonlinear,
+        )  # fmt: skip
+
+    def _source(self, prices: Affine) -> LinearModel:
+        columns = columns_of(prices)
+        weights = self._sense * np.array([prices[column] for column in columns], float)
+        model = self.builder.model(columns, weights, self._sense * prices.get(CONSTANT, 0.0))
+        hidden = self._hidden_uses + [
+            j for term in self.epigraphs for j in (term.u, term.t) if j not in self._variances
+        ]
+        return replace(
+            model, blocks=tuple(self._block_columns), hidden_uses=np.array(hidden, np.int64)
         )
 
+    def _read_constraint(self, constraint: Any, guard: Any) -> None:
+        """Read a row. In a guard, the function is zero, and a slack may have been added to it."""
+        lower, body, upper = constraint.to_bounded_expression(evaluate_bounds=True)
+        if guard is not None:
+            body = 0 if body is guard else replace_expressions(body, {id(guard): 0})
+        terms = standard_form(constraint, body)
+        if terms.is_linear():
+            self.builder.add_constraint(constraint, lower, body, upper, terms)
+        else:
+            self._nonlinear.append((constraint, body))
+
+    def _read_objective(self, linearises: bool) -> Affine:
+        objective = self._objective
+        terms = standard_form(objective, 0.0 if objective is None else objective.expr)
+        if terms.is_linear():
+            return self.builder.affine(terms, objective)
+        if not linearises:
+            raise IncompatibleModelError(
+                f"{objective.name} is not linear. Put it in a row, or use the solver spca.oa."
+            )
+        return self._lineariser.read(objective, objective.expr, -self._sense)
+
+    @cached_property
+    def _lineariser(self) -> Lineariser:
+        return Lineariser(self._bounded)
+
+    @cached_property
+    def _bounded(self) -> BoundedBuilder:
+        model = _with_finite_variances(self._source({}), self._lifted_variances)
+        for block in model.blocks:
+            least, most = np.divide(block.matrix.spectrum_bounds, block.unit)
+            # A singular matrix has variances of 0, but none below.
+            least = 0.0 if abs(least) <= EIGENVALUE_ERROR * most else least
+            model.lower[block.variance] = max(model.lower[block.variance], least)
+            model.upper[block.variance] = min(model.upper[block.variance], most)
+        return BoundedBuilder(self.builder, *implied_box(model, model.lower, model.upper))
+
     def _read_block(self, block: SparsePCABlockData) -> BlockColumns:
-        builder, terms = self._builder, read_guard(block)
+        builder, terms = self.builder, read_guard(block)
         self._hide_loadings(block, terms.loading)
         self._loadings.append(terms.loading)
         selected = np.array([self._selection_column(block, term) for term in terms.selected])
@@ -200,7 +213,7 @@ class _Reader:
         )
 
     def _selection_column(self, block: SparsePCABlockData, term: Any) -> int:
-        builder = self._builder
+        builder = self.builder
         if isinstance(term, VarData):
             if term.fixed and not _is_binary(fixed_value(term)):
                 raise ValueError(f"{term.name} is fixed to {term.value}, which is not 0 or 1")
@@ -230,11 +243,11 @@ class _Reader:
             )
         if formulation.LIFTS:
             self._hide_loadings(block, terms.loading)
-        variance = self.columns([*terms.selected, terms.variance])[-1]
+        variance = self.builder.columns([*terms.selected, terms.variance])[-1]
         self._hidden_uses += [
             variance,
-            *self.columns(terms.selected),
-            *self.columns(formulation.recovered_from(block)),
+            *self.builder.columns(terms.selected),
+            *self.builder.columns(formulation.recovered_from(block)),
         ]
         self._variances[variance] = _sizes(block.matrix.diagonal, block.matrix.magnitude)
         return variance
@@ -242,7 +255,7 @@ class _Reader:
     def _hide_loadings(self, block: SparsePCABlockData, loading: Sequence[Any]) -> None:
         if cause := loading_restriction(block, loading):
             raise loading_error(cause)
-        self._builder.refused.update(map(id, loading))
+        self.builder.refused.update(map(id, loading))
 
 
 def _sizes(diagonal: Floats, magnitude: float) -> tuple[float, float]:

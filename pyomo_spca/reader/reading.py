@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from pyomo.common.collections import ComponentMap
-from pyomo.contrib.solver.common.util import IncompatibleModelError
 
 from pyomo_spca.block import SparsePCABlockData
 from pyomo_spca.core.common.arrays import Floats, Ints
@@ -20,7 +20,7 @@ from pyomo_spca.core.common.tolerances import FEASIBILITY, LEAST_CONIC_GAP, LEAS
 from pyomo_spca.core.host.feasibility import broken_columns, broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import Units
-from pyomo_spca.transformations.base import is_cone_of_formulation
+from pyomo_spca.reader.builder import ModelBuilder
 
 
 @dataclass(frozen=True)
@@ -34,31 +34,28 @@ class Reading:
     has_objective: bool
     #: The model as the user wrote it, in the same columns and rows.
     source: LinearModel
-    #: The Pyomo variable of each column, or None for one of our own, and what wrote each row.
-    variables: list[Any]
-    row_sources: list[Any]
+    #: Knows each column's variable, and what wrote each row.
+    builder: ModelBuilder
     #: The untransformed blocks, in the order of `model.blocks`, and their loading variables.
     blocks: list[SparsePCABlockData]
     loadings: list[Sequence[Any]]
     #: The blocks that a transformation has written out. Their rows are read like any others.
     transformed: list[SparsePCABlockData]
-    #: The rows that are not linear, each with its quadratic standard representation.
+    #: The rows that are not linear, with their bodies, unless they have been made so.
     nonlinear: list[tuple[Any, Any]]
-    _column_by_id: dict[int, int]
+
+    @cached_property
+    def variables(self) -> list[Any]:
+        """The Pyomo variable of each column, or None for one of our own."""
+        return self.builder.variables[: len(self.model.lower)]
 
     def column(self, variable: Any) -> int:
         """Return the column of a Pyomo variable."""
-        return self._column_by_id[id(variable)]
+        return self.builder.column_by_id[id(variable)]
 
     def columns(self, variables: Iterable[Any]) -> Ints:
         """Return the columns of Pyomo variables."""
         return np.array([self.column(variable) for variable in variables], np.int64)
-
-    def require_linear(self, but_for_cones: bool = False) -> None:
-        """Refuse a nonlinear row, unless allowed as one that spca.misdo or spca.socp wrote."""
-        for constraint, _ in self.nonlinear:
-            if not (but_for_cones and is_cone_of_formulation(constraint)):
-                raise nonlinear_error(constraint)
 
     def user_objective(self, value: float) -> float:
         """Return an objective value or bound in the user's units and sense."""
@@ -74,17 +71,24 @@ class Reading:
         values = np.array([getattr(variable, "value", None) for variable in self.variables], float)
         return values / self.units.columns
 
+    def fault(self, point: Floats) -> Any:
+        """Return a row or a domain that a point breaks in the user's units, or None."""
+        x = point * self.units.columns
+        slack = conic_slack(self.model, point) * self.units.rows if self.nonlinear else 0.0
+        for row in broken_rows(self.source, x, slack):
+            return self.builder.sources[row]
+        for column in broken_columns(self.source, x):
+            return f"the domain of {self.variables[column]}"
+        return None
+
     def checked_values(self, point: Floats) -> ComponentMap:
         """Return each variable's value, once the point has passed a check in the user's units.
 
         Untransformed blocks get the loadings that give their variance.
         """
         source, x = self.source, point * self.units.columns + 0.0
-        slack = conic_slack(self.model, point) * self.units.rows if self.nonlinear else 0.0
-        for row in broken_rows(source, x, slack):
-            raise _failed_check(self.row_sources[row])
-        for column in broken_columns(source, x):
-            raise _failed_check(f"the domain of {self.variables[column]}")
+        if (fault := self.fault(point)) is not None:
+            raise _failed_check(fault)
         values = ComponentMap(
             pair for pair in zip(self.variables, x.tolist(), strict=True) if pair[0] is not None
         )
@@ -111,12 +115,4 @@ def _fits(block: SparsePCABlockData, support: Ints, weights: Floats, variance: f
 def _failed_check(part: Any) -> Exception:
     return RuntimeError(
         f"the point found breaks {part}, so it is not loaded. This is a fault in pyomo_spca."
-    )
-
-
-def nonlinear_error(component: Any) -> Exception:
-    """Return the error for a row or objective that this method cannot take."""
-    return IncompatibleModelError(
-        f"{component.name} is not linear. For a nonlinear model, apply the transformation "
-        "spca.miqcp and use a global solver such as SCIP or Gurobi."
     )

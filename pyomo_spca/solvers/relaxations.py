@@ -15,7 +15,8 @@ from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.highs import own_thread_pool
 from pyomo_spca.core.outer.rounding import round_selections
 from pyomo_spca.core.support.local_search import first_component
-from pyomo_spca.reader.linear import read_model
+from pyomo_spca.reader.linear import Reader
+from pyomo_spca.reader.logic import PrivateCopy
 from pyomo_spca.solvers.backends.choice import master_factory
 from pyomo_spca.solvers.backends.continuous import RelaxationSolver, choose_relaxation_solver
 from pyomo_spca.solvers.base import Outcome
@@ -34,13 +35,18 @@ def relax_and_round(model: Any, config: Any, settings: Settings) -> Outcome:
     solver = choose_relaxation_solver(
         config.relaxation_solver, config.solver_options.value(), settings.clock
     )
-    reading = read_model(model)
+    copy = PrivateCopy(model)
+    reader = Reader(copy.model, linearises=True)
+    reading = reader.reading()
     for block in reading.transformed:
         raise IncompatibleModelError(
             f"{block.name} is transformed, and spca.relax_round makes its own relaxation. "
             "Undo the transformation, or solve the model with spca.conic or spca.oa."
         )
-    reading.require_linear()
+    for term in reader.epigraphs:
+        raise IncompatibleModelError(
+            f"{term.source.name} has a convex term: use the solver spca.oa"
+        )
     session = Session(reading, settings, new_master)
     session.bound_by_linear_relaxation()
     progress, host = session.progress, session.host
@@ -52,6 +58,7 @@ def relax_and_round(model: Any, config: Any, settings: Settings) -> Outcome:
             # Rounding cannot see what a support does to the variance, so it may miss a target.
             find_any_point(host, settings)
     outcome = session.outcome()
+    outcome.values = outcome.values and copy.for_user(outcome.values)
     outcome.info["relaxation"] = relaxation.name
     if relaxation.value is not None and reading.has_objective:
         outcome.info["relaxed_objective"] = reading.user_objective(relaxation.value)

@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.progress import Progress
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.master import Master
 from pyomo_spca.core.host.model import LinearModel
@@ -28,11 +32,23 @@ class Session:
     """
 
     def __init__(
-        self, reading: Reading, settings: Settings, new_master: Callable[[], Master]
+        self,
+        reading: Reading,
+        settings: Settings,
+        new_master: Callable[[], Master],
+        tolerance: Callable[[Reading], Tolerance] | None = None,
     ) -> None:
-        self._new_master = new_master
-        self._reading, self._settings, self._has_ray = reading, settings, False
+        """`tolerance` replaces the gaps of the settings."""
+        self.reading, self._settings, self._new_master = reading, settings, new_master
+        self._tolerance = tolerance(reading) if tolerance else reading.tolerance(settings)
+        self.has_ray = False
         self._start(reading.model)
+
+    @property
+    def found(self) -> tuple[Reading, Floats] | None:
+        """The point to report, if there is one."""
+        point = self.progress.point
+        return None if point is None or self.has_ray else (self.reading, point)
 
     def bound_by_linear_relaxation(self) -> None:
         """Make the bound finite, where the columns' bounds leave it infinite."""
@@ -52,39 +68,47 @@ class Session:
 
     def drop_objective(self) -> None:
         """Record that the objective grows along a ray."""
-        model, self._has_ray = self.host.model, True
+        model, self.has_ray = self.host.model, True
         self._start(replace(model, objective=np.zeros(len(model.objective)), offset=0.0))
 
     def running(self, title: str) -> AbstractContextManager[None]:
         """Keep the log, and end quietly on Ctrl-C or a time-out."""
-        return logged(self.progress, title, self._settings, self._reading.user_objective)
+        return logged(self.progress, title, self._settings, self.reading.user_objective)
 
     def outcome(self) -> Outcome:
         """Return what has been found and proven, and by which method."""
-        reading, progress, to_user = self._reading, self.progress, self._reading.user_objective
-        outcome, history = Outcome(progress.status), progress.history
-        if self._has_ray:
-            outcome.bound, history = to_user(math.copysign(math.inf, progress.bound + 1)), []
-            outcome.status = "unbounded" if progress.status == "optimal" else progress.status
-        else:
-            if progress.point is not None:
-                outcome.values = reading.checked_values(progress.point)
-            if reading.has_objective:
-                outcome.bound = to_user(progress.bound)
-                outcome.value = None if progress.point is None else to_user(progress.value)
-        outcome.times.update(progress.seconds)
-        outcome.info.update(
-            nodes=progress.nodes.total(),
-            cuts=progress.cuts.total(),
-            nodes_by_part=dict(progress.nodes),
-            cuts_by_kind=dict(progress.cuts),
-            found_by=progress.found_by,
-            proved_by=progress.proved_by,
-            history=tuple(Checkpoint(at, *map(to_user, ends)) for at, *ends in history),
+        reading, progress = self.reading, self.progress
+        outcome = outcome_of(
+            progress, reading.user_objective, reading.has_objective and not self.has_ray
         )
+        if self.has_ray:
+            outcome.bound = reading.user_objective(math.copysign(math.inf, progress.bound + 1))
+            outcome.status = "unbounded" if progress.status == "optimal" else progress.status
+            outcome.info["history"] = ()
+        elif progress.point is not None:
+            outcome.values = reading.checked_values(progress.point)
         return outcome
 
     def _start(self, model: LinearModel) -> None:
-        tolerance = self._reading.tolerance(self._settings)
-        self.progress = ModelProgress(model, tolerance, self._settings.clock)
+        self.progress = ModelProgress(model, self._tolerance, self._settings.clock)
         self.host = Host(self.progress, self._new_master)
+
+
+def outcome_of(
+    progress: Progress[Any], to_user: Callable[[float], float], has_objective: bool
+) -> Outcome:
+    """Return all that a solve reports but the variables' values."""
+    outcome = Outcome(progress.status, times=dict(progress.seconds))
+    if has_objective:
+        outcome.bound = to_user(progress.bound)
+        outcome.value = None if progress.point is None else to_user(progress.value)
+    outcome.info.update(
+        nodes=progress.nodes.total(),
+        cuts=progress.cuts.total(),
+        nodes_by_part=dict(progress.nodes),
+        cuts_by_kind=dict(progress.cuts),
+        found_by=progress.found_by,
+        proved_by=progress.proved_by,
+        history=tuple(Checkpoint(at, *map(to_user, ends)) for at, *ends in progress.history),
+    )
+    return outcome

@@ -73,7 +73,10 @@ def test_infeasible_and_unbounded_models_get_their_status():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.rows.add(m.pc.variance**2 <= 3), r"rows\[1\] is not linear.*spca.miqcp"),
+        (
+            lambda m: m.rows.add(pyo.sin(m.pc.variance) >= 0),
+            r"rows\[1\] needs the term.*spca.miqcp",
+        ),
         (lambda m: m.rows.add(m.pc.loading[0] >= 0.1), r"uses pc.loading\[0\].*spca.miqcp"),
         (lambda m: m.pc.loading[1].fix(0), r"pc.loading\[1\] is fixed.*spca.miqcp"),
         (lambda m: m.pc.loading[1].setlb(0), "tightened.*spca.miqcp"),

@@ -111,6 +111,11 @@ class Host:
         integers = np.flatnonzero(self.is_other_integer)
         return self.complete(supports, (integers, point[integers].round() + 0.0))
 
+    def box_around(self, point: Floats) -> tuple[Floats, Floats]:
+        """Return bounds that keep a point's integers, and within which the blocks hold."""
+        fixed = np.flatnonzero(self.is_other_integer)
+        return self.column_bounds(self.supports(point), (fixed, point[fixed]))
+
     def column_bounds(
         self, supports: Sequence[Ints], fixed: tuple[Ints, Floats] | None
     ) -> tuple[Floats, Floats]:

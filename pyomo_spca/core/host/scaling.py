@@ -33,9 +33,16 @@ class Units:
     #: Each row was divided by this.
     rows: Floats
     objective: float
-    #: The size of the smallest term that matters in our objective. Gaps default to a
-    #: fraction of it: the largest term may be a penalty that is zero at the optimum.
-    objective_scale: float
+    #: The natural size of each column's term in the user's objective.
+    terms: Floats
+
+    @property
+    def objective_scale(self) -> float:
+        """The size of the smallest term in our objective. Gaps default to a fraction of it.
+
+        The largest term may be a penalty that is zero at the optimum.
+        """
+        return float(self.terms[self.terms > 0].min() if self.terms.any() else 1.0) / self.objective
 
 
 def scale_model(
@@ -65,10 +72,7 @@ def scale_model(
     for column, (least, _) in variances.items():
         smallest_terms[column] = abs(model.objective[column]) * least
     used = terms > 0
-    typical, smallest = 1.0, 1.0
-    if used.any():
-        typical = max(terms[used].min(), terms.max() / WIDEST_SPREAD)
-        smallest = smallest_terms[used].min()
+    typical = max(terms[used].min(), terms.max() / WIDEST_SPREAD) if used.any() else 1.0
     objective_unit = float(power_of_two(typical)) / TYPICAL_SIZE
     scaled = replace(
         model,
@@ -82,7 +86,7 @@ def scale_model(
             for block in model.blocks
         ),
     )
-    return scaled, Units(columns, row_units, objective_unit, float(smallest / objective_unit))
+    return scaled, Units(columns, row_units, objective_unit, smallest_terms)
 
 
 def typical_sizes(lower: Floats, upper: Floats) -> Floats:

@@ -76,7 +76,9 @@ class HullTree:
                 heapq.heappush(nodes, child)
             if math.isinf(limit):
                 bounds = (other.bound for other in (*nodes, node) if other)
-                progress.prove_of_better(max(closed, max(bounds, default=closed)), SOURCE)
+                bound = max(closed, max(bounds, default=closed))
+                is_void = progress.point is None and bound <= self._hull.level
+                progress.prove_of_better(-math.inf if is_void else bound, SOURCE)
                 if count % _NEIGHBOURHOOD_INTERVAL == 0:
                     yield from self._search_near_incumbent(root)
 
@@ -102,13 +104,13 @@ class HullTree:
 
     def _visit(self, node: Node) -> Steps[tuple[list[Node], float]]:
         """Return a node's children, or else its bound."""
-        if self._host.is_heavy and node.bound > self._progress.level:
+        if self._host.is_heavy and node.bound > self._hull.level:
             before = self._program.work + self._hull.work
             children = self._visit_by_rows(node)
             yield self._program.work + self._hull.work - before + _WORK_PER_NODE
             if children:
                 return children, -math.inf
-        if node.bound <= self._progress.level:
+        if node.bound <= self._hull.level:
             return [], node.bound
         return (yield from self._visit_by_columns(node))
 
@@ -121,11 +123,11 @@ class HullTree:
             if len(hull.rows) > self._rows_given:
                 program.add_rows(*as_rows(hull.rows[self._rows_given :], len(box[0])))
                 self._rows_given = len(hull.rows)
-            found = program.solve(*box, exact=False, cutoff=progress.level)
+            found = program.solve(*box, exact=False, cutoff=hull.level)
             if not attempt:
                 self._learn(node, found.bound)
             node.bound = min(node.bound, found.bound)
-            if found.point is None or found.duals is None or node.bound <= progress.level:
+            if found.point is None or found.duals is None or node.bound <= hull.level:
                 return []
             self._last_point = point = found.point
             if (is_fractional(point) & is_integer).any():
@@ -153,21 +155,19 @@ class HullTree:
             progress.offer(found.point, SOURCE)
             yield host.work - before + _WORK_PER_NODE
             return [], min(node.bound, found.bound)
-        relaxed, bound = yield from hull.settle(
-            box, node.multipliers, hull.allowance(), progress.level
-        )
+        relaxed, bound = yield from hull.settle(box, node.multipliers, hull.allowance(), hull.level)
         if not host.is_heavy:
             self._learn(node, relaxed.estimate)
         node.bound, node.multipliers = min(node.bound, bound), relaxed.multipliers
         if relaxed.mixture is None or relaxed.mixture.is_elastic:
             node.bound = min(node.bound, host.relax(*box).bound)
         stale = _STALE * (progress.bound - progress.value)
-        if node.bound > progress.level and node.bound - relaxed.estimate > stale:
+        if node.bound > hull.level and node.bound - relaxed.estimate > stale:
             bound, _ = yield from hull.certify(
                 box, relaxed.multipliers, stale / 2, PRICING_WORK, math.inf
             )
             node.bound = min(node.bound, bound)
-        if node.bound <= progress.level:
+        if node.bound <= hull.level:
             return [], node.bound
         point = np.clip(0.5, *box) if relaxed.mixture is None else relaxed.mixture.point
         return self._split(node, min(relaxed.estimate, node.bound), point, box), -math.inf

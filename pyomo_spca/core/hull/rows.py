@@ -13,6 +13,7 @@ from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.master import Cut
+from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.hull.availability import AvailabilityRows
 from pyomo_spca.core.hull.blocks import hull_row
 from pyomo_spca.core.hull.generation import SOURCE, Box, ColumnGeneration, Relaxed, Steps
@@ -50,6 +51,18 @@ class HullRows:
     def box(self) -> Box:
         """Return the bounds that every better point obeys."""
         return self._progress.lower.copy(), self._progress.upper.copy()
+
+    @property
+    def level(self) -> float:
+        """The value to refute. With no incumbent, one below that of any feasible point."""
+        return self._floor if self._progress.point is None else self._progress.level
+
+    @cached_property
+    def _floor(self) -> float:
+        model = self.host.model
+        lower, upper = implied_box(model, model.lower, model.upper, by_cost=True)
+        worst = np.where(model.objective > 0, lower, np.where(model.objective < 0, upper, 0))
+        return model.value(worst) - 0.01 * float(np.abs(model.objective) @ np.abs(worst)) - 1
 
     def allowance(self) -> float:
         """Return the gap that proves optimality, or about what it will be."""
@@ -156,7 +169,7 @@ class HullRows:
                 box, start, ACCURACY * accuracy, enough, _ITERATIONS
             )
             self.round(relaxed)
-            target = relaxed.estimate + SLACK * accuracy if cutoff is None else self._progress.level
+            target = relaxed.estimate + SLACK * accuracy if cutoff is None else self.level
             if relaxed.estimate > target:
                 return relaxed, math.inf
             slack = (
