@@ -1,5 +1,6 @@
-"""Which ten assets, held long, move most together, with at most so many from one sector?
+"""Rebalance a long and short basket of ten assets, so that it captures the most co-movement.
 
+It is neutral, each position is capped, a sector has at most four names, and trades pay a fee.
 The returns are simulated from a market factor and one factor for each sector.
 """
 
@@ -21,19 +22,29 @@ returns = pd.DataFrame(
     }
 )
 
-m = pyo.ConcreteModel()
-m.pc = SparsePCABlock(data=returns, standardize=True, k=10, nonnegative=True)
-m.held = pyo.Expression(
-    sectors, rule=lambda m, s: sum(m.pc.selected[a] for a in m.pc.features if sector_of[a] == s)
-)
-m.most = pyo.Param(initialize=10, mutable=True)
-m.spread = pyo.Constraint(sectors, rule=lambda m, s: m.held[s] <= m.most)
-m.goal = pyo.Objective(expr=m.pc.variance, sense=pyo.maximize)
+today = {
+    f"{name} {n}": sign / 10**0.5
+    for name, sign in [("health", 1), ("retail", -1)]
+    for n in range(1, 6)
+}
 
-table = []
-for most in (10, 5, 3, 2):
-    m.most = most
-    pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m))
-    counts = {sector: round(pyo.value(m.held[sector])) for sector in sectors}
-    table.append({"limit": most, "variance": round(m.pc.variance.value, 3), **counts})
-print(pd.DataFrame(table).to_string(index=False))
+m = pyo.ConcreteModel()
+m.pc = SparsePCABlock(data=returns, standardize=True, k=10)
+assets, x = m.pc.features, m.pc.loading
+x.setlb(-0.4)
+x.setub(0.4)
+m.neutral = pyo.Constraint(expr=sum(x.values()) == 0)
+m.spread = pyo.Constraint(
+    sectors, rule=lambda m, s: sum(m.pc.selected[a] for a in assets if sector_of[a] == s) <= 4
+)
+m.trade = pyo.Var(assets, domain=pyo.NonNegativeReals)
+m.bought = pyo.Constraint(assets, rule=lambda m, a: m.trade[a] >= x[a] - today.get(a, 0))
+m.sold = pyo.Constraint(assets, rule=lambda m, a: m.trade[a] >= today.get(a, 0) - x[a])
+m.fee = pyo.Param(initialize=0.5, mutable=True)
+m.goal = pyo.Objective(expr=m.pc.variance - m.fee * sum(m.trade.values()), sense=pyo.maximize)
+
+results = pyo.SolverFactory("spca.oa").solve(m, time_limit=10)
+basket = pd.Series({a: x[a].value for a in assets if m.pc.selected[a].value})
+print(basket.round(3).to_string())
+print(f"variance {m.pc.variance.value:.3f}, turnover {pyo.value(sum(m.trade.values())):.3f}")
+print(f"{results.extra_info.status}, gap {results.extra_info.gap:.2%}")

@@ -66,6 +66,8 @@ class SparsePCAResult:
         The variance and the bound each time that one of them moved.
     centring
         What was subtracted from each feature, and what it was then divided by. None for `sigma`.
+    solutions
+        With ``solutions=n``, the n best distinct supports, best first.
     """
 
     support: list[Hashable]
@@ -80,6 +82,7 @@ class SparsePCAResult:
     seconds: float = field(repr=False)
     history: tuple[Checkpoint, ...] = field(repr=False)
     centring: tuple[Floats, Floats] | None = field(default=None, repr=False)
+    solutions: tuple[SparsePCAResult, ...] = field(default=(), repr=False)
 
     @property
     def gap(self) -> float:

@@ -17,6 +17,8 @@ from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.hull.method import Hull
 from pyomo_spca.core.hull.one_support import OneSupport
 from pyomo_spca.core.hull.rows import HullRows
+from pyomo_spca.core.loadings.host import new_host
+from pyomo_spca.core.loadings.search import LoadingSearch
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
@@ -48,7 +50,7 @@ class Engine:
         cones: ConeSeparator | None = None,
     ) -> None:
         self.host, self._settings = host, settings
-        self._has_search = "search" in cuts and cones is None and bool(host.sides)
+        self._has_search = "search" in cuts and cones is None
         has_hull = "hull" in cuts and cones is None and bool(host.sides) and not host.is_plain
         self._hull = HullRows(host, settings) if has_hull else None
         self.loop = OuterApproximation(host, cuts, cones, self._hull)
@@ -61,8 +63,12 @@ class Engine:
     def _scheduler(self) -> Scheduler:
         """Do what comes first, and return the scheduler of the rest."""
         host, progress, loop = self.host, self.host.progress, self.loop
-        if not self._has_search:
-            return Scheduler(progress, [loop])
+        own: list[Method] = []
+        if self._has_search and LoadingSearch.applies(host):
+            own.append(LoadingSearch(host, self._settings))
+        if not (self._has_search and host.sides):
+            loop.leads = lambda: not own
+            return Scheduler(progress, [*own, loop])
         limits = _variance_limits(host, self._settings)
         with progress.timing("search"):
             for limit in limits:
@@ -72,6 +78,10 @@ class Engine:
         if progress.finished or host.is_plain:
             return Scheduler(progress, limits if host.is_plain else [])
         methods: list[Method] = [*limits, loop]
+        if own and not host.is_other_integer.any():
+            loop.leads = lambda: False
+            return Scheduler(progress, [*own, *methods])
+        methods += own
         is_shared = OneSupport.applies(host)
         methods += [OneSupport(host, self._settings)] if is_shared else []
         tree, is_whole = None, False
@@ -101,6 +111,8 @@ def solve_without_branching(host: Host, settings: Settings) -> None:
         for limit in _variance_limits(host, settings):
             if not progress.is_settled:
                 limit.search.run_without_branching(relax=True)
+        if LoadingSearch.applies(host):
+            LoadingSearch(host, settings).run_without_branching()
         if host.sides and not (progress.finished or host.is_plain):
             shared = HostSpace(host, settings)
             (tree := HostTree(shared)).restart()
@@ -114,7 +126,7 @@ def find_any_point(host: Host, settings: Settings) -> None:
     first = ModelProgress(host.model, Tolerance(0.0, 1e30), progress.clock)
     first.lower, first.upper = progress.lower.copy(), progress.upper.copy()
     first.prove(progress.bound, progress.proved_by)
-    host = Host(first, host.new_master)
+    host = new_host(first, host.new_master)
     Engine(host, settings, CUT_FAMILIES).run()
     progress.offer(first.point, "search")
     if first.status == "infeasible":

@@ -15,6 +15,7 @@ from pyomo_spca.core.engine import Engine
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.structure import independent_parts, part_of
+from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
 
 #: A part's gap is this fraction of the whole's, as values of both signs may cancel.
@@ -77,7 +78,7 @@ class _Part(Method):
         progress.count_with(whole)
         progress.offer(self._point, "warm start")
         progress.prove(self._bound, "earlier solve")
-        host = Host(progress, self._whole.new_master)
+        host = new_host(progress, self._whole.new_master)
         if progress.bound == math.inf:
             progress.prove(host.relax(progress.lower, progress.upper).bound, "linear relaxation")
         self._engine, self._is_spent = self._new_engine(host), False

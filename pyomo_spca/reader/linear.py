@@ -16,7 +16,7 @@ from pyomo.core.base.var import VarData
 from pyomo.core.expr.visitor import identify_variables, replace_expressions
 
 from pyomo_spca.block import SparsePCABlockData, find_blocks, most_of
-from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, INPUT_INTEGRALITY, ROW_ROUNDING
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
 from pyomo_spca.core.host.presolve import implied_box
@@ -40,6 +40,7 @@ from pyomo_spca.reader.components import (
     refuse_unsolvable,
 )
 from pyomo_spca.reader.epigraph import Epigraph
+from pyomo_spca.reader.loadings import loading_columns, read_orthogonality
 from pyomo_spca.reader.nonlinear import Lineariser
 from pyomo_spca.reader.ordered_sets import read_ordered_set
 from pyomo_spca.reader.reading import Reading
@@ -70,6 +71,7 @@ class Reader:
         self._blocks = [block for block in blocks if block.formulation is None]
         self._transformed = [block for block in blocks if block.formulation is not None]
         self._nonlinear: list[tuple[Any, Any]] = []
+        self._orthogonal: list[Ints] = []
         self._hidden_uses: list[int] = []
         self._matrices: defaultdict[bytes, list[DenseMatrix]] = defaultdict(list)
         self._loadings: list[Sequence[Any]] = []
@@ -87,8 +89,16 @@ class Reader:
         )
         self._prices = self._read_objective(linearises)
         rows, self._nonlinear = self._nonlinear, []
+        owners = (
+            {id(x): b for b, loading in enumerate(self._loadings) for x in loading} if rows else {}
+        )
         for constraint, body in rows:
-            if linearises and not is_cone_of_formulation(constraint):
+            if (
+                owners
+                and (pair := read_orthogonality(self.builder, constraint, body, owners)) is not None
+            ):
+                self._orthogonal.append(pair)
+            elif linearises and not is_cone_of_formulation(constraint):
                 lower, _, upper = constraint.to_bounded_expression(evaluate_bounds=True)
                 self._lineariser.read_row(constraint, lower, body, upper)
             else:
@@ -115,12 +125,15 @@ class Reader:
 
     def reading(self) -> Reading:
         """Return the model with the rows that it has now."""
+        self._add_loadings()
         builder, source = self.builder, self._source(self._prices)
         # What a transformation adds, such as `lifted`, is of order 1 whatever the matrix.
         added = {
             id(v) for block in self._transformed for v in block.component_data_objects(pyo.Var)
         }
         unitless = np.array([id(variable) in added for variable in builder.variables], bool)
+        for block in source.blocks:
+            unitless[block.loading] = True
         unitless[list(self._variances)] = False
         bounded = _with_finite_variances(source, self._lifted_variances)
         scaled, units = scale_model(bounded, self._variances, unitless)
@@ -130,6 +143,17 @@ class Reader:
             self._blocks, self._loadings, self._transformed, self._nonlinear,
         )  # fmt: skip
 
+    def _add_loadings(self) -> None:
+        """Give columns to the loadings of each block in which the model uses or restricts one."""
+        for index, (block, terms) in enumerate(zip(self._blocks, self._loadings, strict=True)):
+            own, is_used = (
+                self._block_columns[index],
+                not self.builder.column_by_id.keys().isdisjoint(map(id, terms)),
+            )
+            if not len(own.loading) and (is_used or loading_restriction(block, terms)):
+                loading = loading_columns(self.builder, block, terms, own.selected)
+                self._block_columns[index] = replace(own, loading=loading)
+
     def _source(self, prices: Affine) -> LinearModel:
         columns = columns_of(prices)
         weights = self._sense * np.array([prices[column] for column in columns], float)
@@ -138,7 +162,10 @@ class Reader:
             j for term in self.epigraphs for j in (term.u, term.t) if j not in self._variances
         ]
         return replace(
-            model, blocks=tuple(self._block_columns), hidden_uses=np.array(hidden, np.int64)
+            model,
+            blocks=tuple(self._block_columns),
+            hidden_uses=np.array(hidden, np.int64),
+            orthogonal=tuple(self._orthogonal),
         )
 
     def _read_constraint(self, constraint: Any, guard: Any) -> None:
@@ -180,7 +207,6 @@ class Reader:
 
     def _read_block(self, block: SparsePCABlockData) -> BlockColumns:
         builder, terms = self.builder, read_guard(block)
-        self._hide_loadings(block, terms.loading)
         self._loadings.append(terms.loading)
         selected = np.array([self._selection_column(block, term) for term in terms.selected])
         variance, unit = builder.own_column(terms.variance, block)

@@ -16,10 +16,17 @@ from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.common.tolerances import FEASIBILITY, LEAST_CONIC_GAP, LEAST_GAP
+from pyomo_spca.core.common.tolerances import (
+    FEASIBILITY,
+    LEAST_CONIC_GAP,
+    LEAST_GAP,
+    LEAST_LOADING_GAP,
+    LOADING_ROUNDING,
+)
 from pyomo_spca.core.host.feasibility import broken_columns, broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import Units
+from pyomo_spca.core.support.base import Component
 from pyomo_spca.reader.builder import ModelBuilder
 
 
@@ -61,9 +68,17 @@ class Reading:
         """Return an objective value or bound in the user's units and sense."""
         return float(self.sense * self.units.objective * value) + 0.0
 
+    @property
+    def least_gap(self) -> float:
+        """The least gap that is proven, as a fraction of the objective's scale."""
+        has_loadings = any(len(block.loading) for block in self.model.blocks)
+        return (
+            LEAST_CONIC_GAP if self.nonlinear else LEAST_LOADING_GAP if has_loadings else LEAST_GAP
+        )
+
     def tolerance(self, settings: Settings) -> Tolerance:
         """Return the user's gaps in the units of `model`."""
-        least = self.units.objective_scale * (LEAST_CONIC_GAP if self.nonlinear else LEAST_GAP)
+        least = self.units.objective_scale * self.least_gap
         return replace(settings, abs_gap=settings.abs_gap / self.units.objective).tolerance(least)
 
     def current_point(self) -> Floats:
@@ -86,30 +101,49 @@ class Reading:
 
         Untransformed blocks get the loadings that give their variance.
         """
-        source, x = self.source, point * self.units.columns + 0.0
         if (fault := self.fault(point)) is not None:
             raise _failed_check(fault)
+        source, x = self.source, self._with_usual_signs(point) * self.units.columns + 0.0
         values = ComponentMap(
             pair for pair in zip(self.variables, x.tolist(), strict=True) if pair[0] is not None
         )
         for block, columns, loading in zip(self.blocks, source.blocks, self.loadings, strict=True):
             support, variance = columns.support(x), x[columns.variance] * columns.unit
-            entries = columns.function.with_variance(support, variance, Clock(math.inf)).loadings(
+            entries = x[columns.loading]
+            if not len(entries):
+                component = columns.function.with_variance(support, variance, Clock(math.inf))
+                entries = component.loadings(block.matrix.labels)
+                values.update(zip(loading, entries.tolist(), strict=True))
+            if (
+                not _fits(block, support, entries[support], variance)
+                or np.delete(entries, support).any()
+            ):
+                raise _failed_check(f"the definition of {block.name}")
+        if any(abs(x[pair[0]] @ x[pair[1]]) > 10 * LOADING_ROUNDING for pair in source.orthogonal):
+            raise _failed_check("a row that makes loadings orthogonal")
+        return values
+
+    def _with_usual_signs(self, point: Floats) -> Floats:
+        """Make each block's largest loading positive, where the model leaves that free."""
+        for block in (block for block in self.model.blocks if len(block.loading)):
+            entries, turned = point[block.loading], point.copy()
+            turned[block.loading] = Component(np.arange(len(entries)), entries, 0.0).loadings(
                 block.matrix.labels
             )
-            if not _fits(block, support, entries[support], variance):
-                raise _failed_check(f"the definition of {block.name}")
-            values.update(zip(loading, entries.tolist(), strict=True))
-        return values
+            if self.model.value(turned) == self.model.value(point) and self.fault(turned) is None:
+                point = turned
+        return point
 
 
 def _fits(block: SparsePCABlockData, support: Ints, weights: Floats, variance: float) -> bool:
     """Say whether loadings on a support are a unit vector with this variance."""
-    terms = block.matrix.submatrix(support) * np.outer(weights, weights)
+    entries = block.matrix.submatrix(support)
+    terms = entries * np.outer(weights, weights)
     is_unit = abs(weights @ weights - 1) <= FEASIBILITY and (
         weights.min() >= 0 or not block.nonnegative
     )
-    return bool(is_unit and abs(terms.sum() - variance) <= FEASIBILITY * np.abs(terms).sum())
+    allowed = FEASIBILITY * np.abs(terms).sum() + 2 * LOADING_ROUNDING * np.abs(entries).max()
+    return bool(is_unit and abs(terms.sum() - variance) <= allowed)
 
 
 def _failed_check(part: Any) -> Exception:

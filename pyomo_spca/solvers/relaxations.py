@@ -97,7 +97,7 @@ class Relaxation:
     def run(self) -> None:
         """Bound and round."""
         progress, host = self._progress, self._host
-        if not self._is_chosen and host.sides:
+        if not self._is_chosen:
             solve_without_branching(host, self._settings)
         if progress.finished:
             return

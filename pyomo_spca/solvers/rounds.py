@@ -17,7 +17,7 @@ from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
-from pyomo_spca.core.common.tolerances import LEAST_CONIC_GAP, LEAST_GAP, LEAST_GAP_OF_TERMS
+from pyomo_spca.core.common.tolerances import LEAST_GAP, LEAST_GAP_OF_TERMS
 from pyomo_spca.core.host.feasibility import broken_columns, broken_rows
 from pyomo_spca.core.host.master import Master
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND
@@ -116,7 +116,7 @@ class Rounds:
         for term in self._reader.epigraphs:
             gaps[term.t] = prices[term.t] * term.resolution(x)
         least = gaps[gaps > 0].min() if gaps.any() else 0.0
-        least *= LEAST_CONIC_GAP / LEAST_GAP if reading.nonlinear else 1.0
+        least *= reading.least_gap / LEAST_GAP
         terms = float(prices @ np.abs(x))
         whole.tolerance = self._settings.tolerance(max(least, LEAST_GAP_OF_TERMS * terms))
         whole.accept((reading, point), value, session.progress.found_by or "", terms)

@@ -15,10 +15,10 @@ from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
-from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.master import Master
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.reader.reading import Reading
 from pyomo_spca.result import Checkpoint
 from pyomo_spca.solvers.base import Outcome
@@ -91,7 +91,7 @@ class Session:
 
     def _start(self, model: LinearModel) -> None:
         self.progress = ModelProgress(model, self._tolerance, self._settings.clock)
-        self.host = Host(self.progress, self._new_master)
+        self.host = new_host(self.progress, self._new_master)
 
 
 def outcome_of(

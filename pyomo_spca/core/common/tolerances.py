@@ -6,6 +6,8 @@ LEAST_GAP = 1e-9
 LEAST_CONIC_GAP = 1e-5
 #: Nor is a gap proven below this fraction of the objective's terms at the incumbent.
 LEAST_GAP_OF_TERMS = 1e-12
+#: The same, in a model with rows on its loadings.
+LEAST_LOADING_GAP = 1e-6
 #: A bound is contradicted by a value this fraction of the objective's terms above it.
 CONTRADICTION = 1e-6
 
@@ -17,6 +19,9 @@ CANCELLATION = 1e-13
 EIGENVALUE_ERROR = 1e-11
 #: Unit vectors whose inner product is at most this are orthogonal.
 ORTHOGONALITY = 1e-11
+
+#: Loadings under rows miss their length, their variance and their right angles by at most this.
+LOADING_ROUNDING = 1e-10
 
 #: How far a point may pass a row's limit, as a fraction of the row's continuous terms there. A row
 #: of integers alone may be passed by this fraction of its smallest coefficient.

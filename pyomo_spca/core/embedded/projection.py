@@ -24,8 +24,10 @@ def near_model(host: Host) -> tuple[LinearModel, Ints]:
     multipliers in the LP relaxation, and the columns that only they hold go to their best ends.
     """
     model, lengths = host.model, np.diff(host.model.rows.indptr)
-    is_near = np.arange(len(model.lower)) <= np.flatnonzero(model.is_in_block).max()
-    is_kept = model.magnitudes @ ~model.is_in_block == 0
+    is_near = np.arange(len(model.lower)) <= max(
+        max(b.selected.max(), b.variance) for b in model.blocks
+    )
+    is_kept = model.magnitudes @ ~(model.is_in_block & is_near) == 0
     budget = max(_ENTRIES_PER_COLUMN * is_near.sum(), _LEAST_ENTRIES)
     if lengths[~is_kept].sum() + (~is_near).sum() <= budget:
         return model, np.arange(len(is_near))

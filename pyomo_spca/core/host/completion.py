@@ -96,8 +96,17 @@ class Host:
         lower, upper = self.column_bounds(supports, fixed)
         if (lower > upper).any():
             return INFEASIBLE
+        return self.solve_within(lower, upper, seconds)
+
+    def solve_within(self, lower: Floats, upper: Floats, seconds: float) -> Solution:
+        """Do the rest of `complete`, within the box that the supports leave."""
+        return self.solve_linear(lower, upper, self.progress.level, seconds)
+
+    def solve_linear(self, lower: Floats, upper: Floats, cutoff: float, seconds: float) -> Solution:
+        """Solve the rows within a box that fixes the selections."""
+        model = self.model
         if self._is_linked.any():
-            found = self._completion.solve(lower, upper, self.progress.level, seconds)
+            found = self._completion.solve(lower, upper, cutoff, seconds)
         else:
             prices, idle = model.objective, np.clip(0.0, lower, upper)
             best = np.where(prices > 0, upper, np.where(prices < 0, lower, idle))
@@ -134,7 +143,10 @@ class Host:
         for (up, down), support in zip(self.side_pairs, supports, strict=True):
             chosen, most = up.block.selected[support], up.limit(support)
             lower[chosen], upper[chosen] = 1, model.upper[chosen]
-            confine(up.column, min(most, -down.limit(support)) if down.is_pushed else most, most)
+            has_range = down.is_pushed or len(up.block.loading)
+            confine(up.column, min(most, -down.limit(support)) if has_range else most, most)
+            if len(up.block.loading):
+                confine(np.delete(up.block.loading, support), 0.0, 0.0)
         if fixed is not None:
             confine(fixed[0], fixed[1], fixed[1])
         integer = model.is_integer

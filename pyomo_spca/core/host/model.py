@@ -31,6 +31,8 @@ class BlockColumns:
     unit: float
     #: The size of the entries of the features that are not fixed out.
     magnitude: float
+    #: The column of each feature's loading, if the model uses any of them.
+    loading: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def matrix(self) -> Matrix:
@@ -45,11 +47,12 @@ class BlockColumns:
     @property
     def columns(self) -> Ints:
         """All its columns."""
-        return np.append(self.selected, self.variance)
+        return np.concatenate([self.selected, self.loading, [self.variance]])
 
     def moved(self, place: Ints) -> BlockColumns:
         """Return the block after each column j has moved to place[j]."""
-        return replace(self, selected=place[self.selected], variance=int(place[self.variance]))
+        selected, loading = place[self.selected], place[self.loading]
+        return replace(self, selected=selected, variance=int(place[self.variance]), loading=loading)
 
     def support(self, point: Floats) -> Ints:
         """Return the features that a point selects."""
@@ -84,6 +87,8 @@ class LinearModel:
     blocks: tuple[BlockColumns, ...] = ()
     #: Columns that something besides the rows and the blocks restricts, such as a cone.
     hidden_uses: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    #: Each holds two rows of columns, the loadings of two blocks, whose inner product is 0.
+    orthogonal: tuple[Ints, ...] = ()
 
     @cached_property
     def magnitudes(self) -> sp.csr_array:

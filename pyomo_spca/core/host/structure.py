@@ -37,7 +37,10 @@ def independent_parts(model: LinearModel) -> list[Ints]:
     other = np.append(model.rows.indices, [block.selected[0] for block in model.blocks]).astype(
         np.int64
     )
-    graph = sp.coo_array((np.ones(len(one)), (one, other)), (width, width))
+    # A loading that is fixed at zero is in no row.
+    pairs = [np.array([b.loading, b.selected]) for b in model.blocks if len(b.loading)]
+    ends = np.hstack([[one, other], *pairs, *model.orthogonal])
+    graph = sp.coo_array((np.ones(ends.shape[1]), tuple(ends)), (width, width))
     label = connected_components(graph, directed=False)[1]
     is_host = ~np.isin(label, label[variances])
     label[is_host] = (
@@ -71,6 +74,7 @@ def on_columns(model: LinearModel, columns: Ints, offset: float) -> LinearModel:
         offset,
         tuple(block.moved(place) for block in model.blocks if place[block.variance] >= 0),
         hidden[hidden >= 0],
+        tuple(place[pair] for pair in model.orthogonal if place[pair].min() >= 0),
     )
 
 
@@ -98,7 +102,10 @@ def equal_selections(model: LinearModel) -> bool:
 
 
 def _can_swap(model: LinearModel, one: BlockColumns, other: BlockColumns) -> bool:
-    if (one.function, one.k, one.unit) != (other.function, other.k, other.unit):
+    if (
+        len({(block.function, block.k, block.unit, len(block.loading)) for block in (one, other)})
+        > 1
+    ):
         return False
     swap, ends = np.arange(len(model.lower)), (one.columns, other.columns)
     swap[ends[0]], swap[ends[1]] = ends[::-1]
@@ -107,6 +114,12 @@ def _can_swap(model: LinearModel, one: BlockColumns, other: BlockColumns) -> boo
         any((array != array[swap]).any() for array in arrays)
         or np.isin(model.hidden_uses, ends).any()
     ):
+        return False
+    pairs = [
+        {frozenset(map(frozenset, at[pair].T.tolist())) for pair in model.orthogonal}
+        for at in (swap, swap[swap])
+    ]
+    if pairs[0] != pairs[1]:
         return False
     touched = np.unique(model.row_of_entry[swap[model.rows.indices] != model.rows.indices])
     return _row_set(model, touched, np.arange(len(swap))) == _row_set(model, touched, swap)

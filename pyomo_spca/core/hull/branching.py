@@ -23,8 +23,9 @@ from pyomo_spca.core.host.certified import CertifiedProgram
 from pyomo_spca.core.host.duality import reduced_costs, usable
 from pyomo_spca.core.host.master import as_rows
 from pyomo_spca.core.host.presolve import implied_box
-from pyomo_spca.core.hull.generation import SOURCE, Box, Steps
+from pyomo_spca.core.hull.generation import SOURCE, Box
 from pyomo_spca.core.hull.rows import PRICING_WORK, HullRows, is_fractional
+from pyomo_spca.core.methods.steps import Steps
 
 #: The search goes on into a child while its bound lies in this upper part of the gap.
 _PLUNGE = 0.5

@@ -13,10 +13,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,13 +30,11 @@ from pyomo_spca.core.host.scaling import TYPICAL_SIZE
 from pyomo_spca.core.hull.blocks import decompose
 from pyomo_spca.core.hull.master import Mixture, RestrictedMaster
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
+from pyomo_spca.core.methods.steps import Steps
 from pyomo_spca.core.pricing.search import Pricing
 
 SOURCE = "hull"
 Box: TypeAlias = tuple[Floats, Floats]
-#: A step of a resumable computation yields the work that it took.
-Result = TypeVar("Result")
-Steps: TypeAlias = Generator[float, None, Result]
 
 #: How far supports are priced from the restricted master's multipliers, towards the best.
 _SMOOTHING = 0.6

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from pyomo_spca.core.hull.branching import Change, HullTree, Node
-from pyomo_spca.core.hull.generation import SOURCE, Box, Relaxed, Steps
+from pyomo_spca.core.hull.generation import SOURCE, Box, Relaxed
 from pyomo_spca.core.hull.rows import ACCURACY, SLACK, HullRows, is_fractional
 from pyomo_spca.core.hull.whole_columns import list_supports, solve_whole
-from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Method
+from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
+from pyomo_spca.core.methods.steps import Steps, Stepwise, timed
 
 #: Where the gap stays open anyway, the root is solved to this part of it.
 _PART_OF_OPEN_GAP = 0.05
@@ -22,7 +22,7 @@ _FIRST_ITERATIONS, _ROOT_ITERATIONS, _DIVE_ITERATIONS, _ROOT_ATTEMPTS = 60, 300,
 _HEURISTIC_SECONDS, _LIST_SECONDS = 0.5, 10.0
 
 
-class Hull(Method):
+class Hull(Stepwise):
     """Bounds all blocks together by pricing their links, and finds points among the columns."""
 
     name = SOURCE
@@ -32,24 +32,16 @@ class Hull(Method):
         self._hull, self._progress, self._weight = hull, hull.host.progress, weight
         #: The bound that the root promises.
         self._estimate = math.inf
-        self._steps: Steps[None] | None = self._solve()
+        super().__init__(self._progress)
 
     def share(self, elapsed: float) -> float:
         progress = self._progress
         is_ahead = (
             progress.proved_by == SOURCE or self._estimate < (progress.bound + progress.value) / 2
         )
-        return 0.0 if self._steps is None else self._weight(elapsed, is_ahead)
+        return 0.0 if self.is_spent else self._weight(elapsed, is_ahead)
 
-    def run(self, work: float) -> float:
-        spent = 0.0
-        while self._steps is not None and spent < work and not self._progress.finished:
-            if (step := next(self._steps, None)) is None:
-                self._steps = None
-            spent += step or 0.0
-        return spent
-
-    def _solve(self) -> Steps[None]:
+    def steps(self) -> Steps[None]:
         hull, progress, tree = self._hull, self._progress, HullTree(self._hull)
         if hull.host.is_heavy:
             yield from hull.first_rows()
@@ -72,7 +64,7 @@ class Hull(Method):
             hull.start, value = relaxed.multipliers, progress.value
             yield from self._dive(tree, relaxed)
             if self._suits_whole_columns:
-                yield from self._timed(
+                yield from timed(
                     partial(
                         solve_whole,
                         generation,
@@ -145,13 +137,5 @@ class Hull(Method):
         ]
         origins = yield from list_supports(generation, box, prices, floors, _LISTING_WORK)
         if origins is not None:
-            bound = yield from self._timed(
-                partial(solve_whole, generation, box, origins, _LIST_SECONDS)
-            )
+            bound = yield from timed(partial(solve_whole, generation, box, origins, _LIST_SECONDS))
             progress.prove_of_better(max(level, bound), SOURCE)
-
-    @staticmethod
-    def _timed(solve: Callable[[], float]) -> Steps[float]:
-        start, bound = time.perf_counter(), solve()
-        yield (time.perf_counter() - start) * WORK_PER_SECOND
-        return bound

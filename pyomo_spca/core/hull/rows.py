@@ -16,8 +16,9 @@ from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.hull.availability import AvailabilityRows
 from pyomo_spca.core.hull.blocks import hull_row
-from pyomo_spca.core.hull.generation import SOURCE, Box, ColumnGeneration, Relaxed, Steps
+from pyomo_spca.core.hull.generation import SOURCE, Box, ColumnGeneration, Relaxed
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
+from pyomo_spca.core.methods.steps import Steps
 from pyomo_spca.core.outer.cuts import is_violated
 
 #: Parts of a gap: to which columns are generated, and which the pricings may leave.

@@ -20,8 +20,9 @@ from pyomo_spca.core.common.progress import Progress
 from pyomo_spca.core.host.mixed_integer import MixedIntegerProgram
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import normalised_rows
-from pyomo_spca.core.hull.generation import SOURCE, Box, ColumnGeneration, Prices, Steps
+from pyomo_spca.core.hull.generation import SOURCE, Box, ColumnGeneration, Prices
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND
+from pyomo_spca.core.methods.steps import Steps
 from pyomo_spca.core.pricing.search import PricedTree
 
 #: A list is given up once it holds this many supports, over all blocks.

@@ -28,6 +28,9 @@ from pyomo_spca.core.tree.parallel import Forest
 #: The width of a slice, as a fraction of the range of f. It grows while slices are cheap.
 _FIRST_WIDTH, _LEAST_WIDTH, _MOST_WIDTH = 0.04, 0.004, 0.25
 _CHEAP_SLICE, _DEAR_SLICE, _WORK_PER_SLICE = 400_000, 4_000_000, 60_000
+#: A slice is looked at after this much work. If eigenvalues have closed less than this fraction of
+#: its nodes, it lists supports that only its width lets through, and is halved.
+_WORK_PER_LOOK, _SPECTRAL_FRACTION, _NARROWEST = 16_000_000, 0.08, 1e-6
 _WORK_PER_BATCH, _WORK_PER_LEAF = 100_000, 6_000
 #: A pricing that has taken this much work starts to lower its bound as well.
 _LONG_PRICING = WORK_PER_SECOND // 10
@@ -61,6 +64,7 @@ class PricedTree(LevelSearch[Ints]):
         self._forest = Forest(space, replace(problem.settings, threads=1), progress.nodes)
         self._is_priced = bool(costs[lower < upper].any())
         self._floor = float(min(matrix.diagonal.min() for matrix in problem.matrices))
+        self._least_diagonal = float(problem.matrices[0].diagonal.min())
         if not problem.function.is_eigenvalue:
             self._floor = float(problem.own.lower[-1])
         self._top, self._bottom, self._is_open = -math.inf, -math.inf, False
@@ -86,14 +90,18 @@ class PricedTree(LevelSearch[Ints]):
                 self._open_slice(level)
                 continue
             forest.restrict(self._problem.size + 1, lower=level)
-            if (batch := forest.next_leaf(stop - self.work)) is not None:
+            if self.work >= self._work_at_halving:
+                self._halve_slice(level)
+            if (
+                batch := forest.next_leaf(min(stop, self._work_at_halving) - self.work)
+            ) is not None:
                 supports = np.full((len(batch), self._problem.k), -1)
                 supports[:, : batch.shape[1]] = batch
                 return np.sort(supports, axis=1)
             if forest.is_closed:
-                cost = self.work - self._work_at_open
+                cost, before = self.work - self._work_at_open, self._width
                 self._width *= 1.4 if cost < _CHEAP_SLICE else 0.7 if cost > _DEAR_SLICE else 1.0
-                self._width = min(max(self._width, _LEAST_WIDTH), _MOST_WIDTH)
+                self._width = min(max(self._width, min(before, _LEAST_WIDTH)), _MOST_WIDTH)
                 self._top, self._is_open = (
                     self._bottom if self._bottom > self._floor else -math.inf,
                     False,
@@ -109,7 +117,7 @@ class PricedTree(LevelSearch[Ints]):
         if self._top < lowest - SUM_ERROR * abs(lowest):
             self._top = -math.inf
             return
-        width = self._width * (self._problem.ceiling - min(self._floor, lowest))
+        width = self._width * self._range(level)
         self._bottom = (
             self._top - width
             if self._is_priced and self._top - 1.3 * width > lowest
@@ -120,6 +128,24 @@ class PricedTree(LevelSearch[Ints]):
         self._forest.start(lower, upper)
         self._forest.work += _WORK_PER_SLICE
         self._is_open, self._work_at_open = True, self.work
+        self._counts = self._forest.nodes, self._forest.spectral_closings
+        self._work_at_halving = self.work + _WORK_PER_LOOK if self._is_priced else math.inf
+
+    def _halve_slice(self, level: float) -> None:
+        """Leave the lower half of a dear slice for later."""
+        width = (self._top - max(self._bottom, level + self.least_cost)) / 2
+        forest, (nodes, closings) = self._forest, self._counts
+        self._counts = forest.nodes, forest.spectral_closings
+        self._work_at_halving = self.work + _WORK_PER_LOOK
+        nodes, closings = forest.nodes - nodes, forest.spectral_closings - closings
+        if _SPECTRAL_FRACTION * nodes > closings + 10 and width > _NARROWEST * self._range(level):
+            self._bottom, self._width = self._top - width, width / self._range(level)
+            self._forest.restrict(self._problem.size, lower=self._bottom)
+
+    def _range(self, level: float) -> float:
+        return self._problem.ceiling - min(
+            self._least_diagonal, max(level + self.least_cost, self._floor)
+        )
 
 
 class Pricing:

@@ -1,0 +1,1 @@
+"""Models with rows or objective terms on the loadings."""

@@ -1,0 +1,209 @@
+"""Choose a majorant's multipliers, so that the best support's bound is least."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from pyomo_spca.core.common.arrays import Bools, Floats, Ints
+from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.common.tolerances import FEASIBILITY, SUM_ERROR
+from pyomo_spca.core.loadings.majorant import TREE_PENALTY, Majorant, Multipliers
+from pyomo_spca.core.loadings.separable import Separable, Separation
+from pyomo_spca.core.matrix import DenseMatrix
+from pyomo_spca.core.methods.steps import Steps
+from pyomo_spca.core.pricing.subproblem import Subproblem, own_model
+from pyomo_spca.core.support.base import BoundingMatrix
+from pyomo_spca.core.support.eigenvalue import Eigenvalue
+
+_MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 20, 4, 20, 160, 40
+#: The smoothing of the greatest bound, and the pull towards even multipliers, in scale units.
+_SMOOTHING, _RIDGE = 0.01, 0.02
+#: The μ of the equalities in the tree's soft matrices, as multiples of the form's value over k.
+_TREE_PENALTIES = 0.7, 1.5, 3.0
+
+
+class TunedMajorant:
+    """A majorant, its multipliers, and the supports that local search has found under them."""
+
+    def __init__(
+        self, majorant: Majorant, separation: Separation, k: int, settings: Settings
+    ) -> None:
+        self.majorant, self._k, self._settings, terms = majorant, k, settings, majorant.terms
+        self._random, self._rows = np.random.default_rng(0), _rows_on_copies(terms, separation)
+        low, high = terms.low.min(axis=1), terms.high.max(axis=1)
+        #: What e moves by to price all caps, and all floors.
+        self._shapes = np.array([-(high < 1).astype(float) / np.maximum(k * high**2, 0.1), low > 0])
+        self._may_fall, self._may_rise = high < 1, (low > 0) | (terms.slope > 0).any(axis=1)
+        # A positive slope is matched at a loading of the usual size.
+        at = np.clip(1 / math.sqrt(k), terms.low, terms.high)
+        self._start = np.where(terms.slope > 0, terms.slope / np.maximum(2 * at, 0.1), 0).mean(
+            axis=1
+        )
+        hard = (0.5 / k if terms.is_signed else TREE_PENALTY) * terms.scale
+        self.at = Multipliers(self._start, np.where(majorant.is_equality, hard, 0.0))
+        self.supports = np.empty((0, k), np.int64)
+        #: The greatest bound among them. The tree will find none lower.
+        self.estimate = math.inf
+        #: About what the quadratic form is worth at the optimum.
+        self._form = terms.scale
+        self._x: Floats | None = None
+
+    def tune(self, level: Callable[[], float]) -> Steps[None]:
+        """Search for supports and lower their bounds in turn. The best come first."""
+        best, idle = (math.inf, self.at), 0
+        for _ in range(_MAX_ROUNDS):
+            yield self.search(_STARTS)
+            idle = 0 if best[0] - self.estimate > 0.1 * (self.estimate - level()) else idle + 1
+            best = min(best, (self.estimate, self.at), key=lambda pair: pair[0])
+            if self.estimate <= level() or idle == _PATIENCE or not (spent := self._minimise()):
+                break
+            yield spent
+        self.at = best[1]
+        self._form = max(level() - self.majorant.terms.constant, 0.1 * self.majorant.terms.scale)
+        self._rank()
+
+    def search(self, count: int) -> float:
+        """Add the local optima from so many single features and the best supports."""
+        problem, costs = self.problem(), self.majorant.costs(self.at)
+        box = np.zeros(problem.size), np.ones(problem.size)
+        seeds = problem.seeds(self._random.permutation(problem.size)[:count], box[0])
+        found = problem.improve(np.vstack([self.supports[: _STARTS // 2], seeds]), costs, *box)[0]
+        self.add(found)
+        return 10.0 * problem.size**2 + 100 * count * self._k * problem.size
+
+    def add(self, supports: Ints) -> None:
+        """Keep the best of the supports so far, and these."""
+        self.supports = np.unique(
+            np.vstack([self.supports, supports[self.is_simple(supports)]]), axis=0
+        )
+        self._rank()
+
+    def is_allowed(self, supports: Ints) -> Bools:
+        """Say which supports obey the rows on the selections."""
+        rows, lower, upper = self._rows
+        totals = np.vstack([rows.T.toarray(), np.zeros(len(lower))])[supports].sum(axis=1)
+        is_allowed: Bools = ((lower - FEASIBILITY <= totals) & (totals <= upper + FEASIBILITY)).all(
+            axis=1
+        )
+        return is_allowed
+
+    def is_simple(self, supports: Ints) -> Bools:
+        """Say which supports hold no feature twice."""
+        features = np.sort(np.append(self.majorant.terms.feature, -1)[supports], axis=1)
+        return np.asarray(((np.diff(features) > 0) | (features[:, 1:] < 0)).all(axis=1))
+
+    def problem(self, for_tree: bool = False) -> Subproblem:
+        """Return the priced problem. The tree gets further values of each equality's μ."""
+        majorant, (e, mu) = self.majorant, self.at
+        choices: list[tuple[Floats, Floats | float]] = [(mu, 1.0)]
+        if majorant.is_equality.any() and not majorant.terms.is_signed:
+            spread, usual = majorant.strengths(self._k), self._form / self._k
+            factors = _TREE_PENALTIES if for_tree else _TREE_PENALTIES[-1:]
+            soft = [(np.where(majorant.is_equality, f * usual, mu), spread) for f in factors]
+            choices = [*soft, *choices] if for_tree else [(soft[0][0], 1.0)]
+        matrices = [
+            DenseMatrix(majorant.matrix(Multipliers(e, penalties), spread), range(len(e)))
+            for penalties, spread in choices
+        ]
+        function = Eigenvalue(matrices[0])
+        own = own_model(function, self._k, *self._rows)
+        problem = Subproblem(function, own, self._settings, [BoundingMatrix(m) for m in matrices])
+        if for_tree:
+            links = matrices[0].largest_magnitudes(self._k - 1, self._settings.clock).sum(axis=1)
+            discs = matrices[0].diagonal + links
+            problem.ceiling = float(
+                (discs + SUM_ERROR * (np.abs(matrices[0].diagonal) + links)).max()
+            )
+        return problem
+
+    def _bounds(self) -> Floats:
+        mu = np.tile(self.at.mu, (len(self.supports), 1))
+        return self.majorant.evaluate(self.supports, self.at.e[self.supports], mu)[0]
+
+    def _rank(self) -> None:
+        bounds = self._bounds()
+        self.supports = self.supports[np.argsort(-bounds)[:_KEPT]]
+        self.estimate = float(bounds.max(initial=-np.inf))
+
+    def _minimise(self) -> float:
+        """Lower the smoothed greatest bound, and return the work done: none if nothing can move."""
+        majorant, supports, scale = self.majorant, self.supports, self.majorant.terms.scale
+        copies = np.flatnonzero(self._may_fall | self._may_rise)
+        rows = np.flatnonzero(majorant.terms.is_signed | ~majorant.is_equality)
+        if not len(copies) + len(rows):
+            return 0.0
+        size, mu_unit = len(self._start), scale / self._k
+
+        def multipliers(x: Floats) -> Multipliers:
+            e, mu = self._start + scale * x[:2] @ self._shapes, self.at.mu.copy()
+            e[copies] += scale * x[2 : 2 + len(copies)]
+            mu[rows] = mu_unit * x[2 + len(copies) :]
+            return Multipliers(
+                e.clip(np.where(self._may_fall, -np.inf, 0), np.where(self._may_rise, np.inf, 0)),
+                mu,
+            )
+
+        def smoothed(x: Floats) -> tuple[float, Floats]:
+            (e, mu), own = multipliers(x), x[2 : 2 + len(copies)]
+            bounds, by_e, by_mu, _ = majorant.evaluate(
+                supports, e[supports], np.tile(mu, (len(supports), 1))
+            )
+            bounds = (bounds - self.estimate) / (scale * _SMOOTHING)
+            weights = softmax(bounds)
+            by_copy = np.bincount(supports.ravel() % size, (weights[:, None] * by_e).ravel(), size)
+            slopes = (
+                self._shapes @ by_copy,
+                by_copy[copies] + 2 * _RIDGE * own / self._k,
+                (weights @ by_mu)[rows] / self._k,
+            )
+            return _SMOOTHING * logsumexp(bounds) + _RIDGE * own @ own / self._k, np.concatenate(
+                slopes
+            )
+
+        if self._x is None:
+            self._x = np.append(np.zeros(2 + len(copies)), self.at.mu[rows] / mu_unit)
+        limits: list[tuple[int | None, None]] = [(0, None)] * 2
+        limits += [(None, None)] * len(copies)
+        limits += [(0 if majorant.is_equality[row] else None, None) for row in rows]
+        found = minimize(
+            smoothed,
+            self._x,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=limits,
+            options={"maxfun": _ITERATIONS, "maxiter": _ITERATIONS},
+        )
+        self._x, self.at = found.x, multipliers(found.x)
+        return float(found.nfev * (400_000 + 200 * self._k**2 * len(supports)))
+
+
+def _rows_on_copies(
+    terms: Separable, separation: Separation
+) -> tuple[sp.csr_array, Floats, Floats]:
+    """Return the rows on the selections, those for forced features, and Σ l² <= 1 <= Σ u²."""
+    model, size = separation.selection_rows, len(terms.feature)
+    own = model.rows[:, model.blocks[0].selected[terms.feature]]
+    forced = np.flatnonzero(separation.is_forced)
+    squares = np.array([terms.low.min(axis=1), terms.high.max(axis=1)]) ** 2
+    binds = np.array([squares[0].any(), (squares[1] < 1).any()])
+    rows = sp.vstack(
+        [
+            own,
+            sp.csr_array(1.0 * (forced[:, None] == terms.feature).reshape(-1, size)),
+            sp.csr_array(squares[binds]),
+        ],
+        format="csr",
+    )
+    lower = np.concatenate(
+        [model.row_lower, np.ones(len(forced)), np.array([-np.inf, 1 - FEASIBILITY])[binds]]
+    )
+    upper = np.concatenate(
+        [model.row_upper, np.ones(len(forced)), np.array([1 + FEASIBILITY, np.inf])[binds]]
+    )
+    return rows, lower, upper
