@@ -92,7 +92,7 @@ def check(m, best, solver="spca.oa", **options):
     for block in m.pc.values():
         x = np.array([entry.value for entry in block.loading.values()])
         assert x @ x == pytest.approx(1, abs=1e-8)
-        assert x @ block.sigma @ x == pytest.approx(block.variance.value, rel=1e-7)
+        assert x @ block.matrix.times(x) == pytest.approx(block.variance.value, rel=1e-7)
         assert not x[[z.value == 0 for z in block.selected.values()]].any()
 
 

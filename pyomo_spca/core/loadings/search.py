@@ -28,6 +28,8 @@ _MAX_CASES = 24
 _TRIED, _SECONDS_TO_TRY = 4, 0.0
 _SWAPPED_IN, _MAX_SWAPS = 30, 30
 _SHARE = 12.0
+#: A family is left out if it exceeds the level by so many times the best one's, and a part more.
+_WORSE_FAMILY, _CLOSE = 2.0, 0.05
 #: How far the loadings may move in the linearised model.
 _REACH = 1e-3
 
@@ -53,7 +55,10 @@ class LoadingSearch(Stepwise):
     def steps(self) -> Steps[None]:
         families = yield from self.relax()
         methods: list[Method] = []
-        for family in families:
+        excess = [max(r.estimate for r in family) - self._progress.level for family in families]
+        for family, own in zip(families, excess, strict=True):
+            if own > max(_WORSE_FAMILY * min(excess), 0) + _CLOSE * abs(self._progress.level):
+                continue
             cases = [(relaxation, relaxation.problem(for_tree=True)) for relaxation in family]
             new_tree = partial(LoadingTree, self._host, cases)
             methods += [Ladder(self._progress, new_tree), Proof(new_tree())]

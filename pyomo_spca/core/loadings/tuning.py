@@ -21,9 +21,11 @@ from pyomo_spca.core.pricing.subproblem import Subproblem, own_model
 from pyomo_spca.core.support.base import BoundingMatrix
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 
-_MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 20, 4, 20, 160, 40
-#: The smoothing of the greatest bound, and the pull towards even multipliers, in scale units.
-_SMOOTHING, _RIDGE = 0.01, 0.02
+_MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 40, 6, 20, 160, 40
+#: The greatest bound is smoothed by a part of its excess, within these limits, in scale units.
+_PART_SMOOTHED, _SMOOTHING = 0.2, (1e-5, 0.01)
+#: The pull towards even multipliers, as a multiple of the smoothing.
+_RIDGE = 2.0
 #: The μ of the equalities in the tree's soft matrices, as multiples of the form's value over k.
 _TREE_PENALTIES = 0.7, 1.5, 3.0
 
@@ -37,9 +39,18 @@ class TunedMajorant:
         self.majorant, self._k, self._settings, terms = majorant, k, settings, majorant.terms
         self._random, self._rows = np.random.default_rng(0), _rows_on_copies(terms, separation)
         low, high = terms.low.min(axis=1), terms.high.max(axis=1)
-        #: What e moves by to price all caps, and all floors.
-        self._shapes = np.array([-(high < 1).astype(float) / np.maximum(k * high**2, 0.1), low > 0])
         self._may_fall, self._may_rise = high < 1, (low > 0) | (terms.slope > 0).any(axis=1)
+        diagonal = terms.quadratic.diagonal()[terms.feature] / terms.scale
+        caps, floors = -1.0 * self._may_fall, 1.0 * (low > 0)
+        #: What e moves by to price all caps, or all floors, at once.
+        self._shapes = np.array(
+            [
+                caps / np.maximum(k * high**2, 0.1),
+                caps * (diagonal - diagonal.min()),
+                floors,
+                floors * (diagonal.max() - diagonal),
+            ]
+        )
         # A positive slope is matched at a loading of the usual size.
         at = np.clip(1 / math.sqrt(k), terms.low, terms.high)
         self._start = np.where(terms.slope > 0, terms.slope / np.maximum(2 * at, 0.1), 0).mean(
@@ -61,7 +72,11 @@ class TunedMajorant:
             yield self.search(_STARTS)
             idle = 0 if best[0] - self.estimate > 0.1 * (self.estimate - level()) else idle + 1
             best = min(best, (self.estimate, self.at), key=lambda pair: pair[0])
-            if self.estimate <= level() or idle == _PATIENCE or not (spent := self._minimise()):
+            if (
+                self.estimate <= level()
+                or idle == _PATIENCE
+                or not (spent := self._minimise(level()))
+            ):
                 break
             yield spent
         self.at = best[1]
@@ -131,7 +146,7 @@ class TunedMajorant:
         self.supports = self.supports[np.argsort(-bounds)[:_KEPT]]
         self.estimate = float(bounds.max(initial=-np.inf))
 
-    def _minimise(self) -> float:
+    def _minimise(self, level: float) -> float:
         """Lower the smoothed greatest bound, and return the work done: none if nothing can move."""
         majorant, supports, scale = self.majorant, self.supports, self.majorant.terms.scale
         copies = np.flatnonzero(self._may_fall | self._may_rise)
@@ -139,36 +154,39 @@ class TunedMajorant:
         if not len(copies) + len(rows):
             return 0.0
         size, mu_unit = len(self._start), scale / self._k
+        shared, first_mu = len(self._shapes), len(self._shapes) + len(copies)
+        smoothing = np.clip(_PART_SMOOTHED * (self.estimate - level) / scale, *_SMOOTHING)
+        ridge = _RIDGE * smoothing
 
         def multipliers(x: Floats) -> Multipliers:
-            e, mu = self._start + scale * x[:2] @ self._shapes, self.at.mu.copy()
-            e[copies] += scale * x[2 : 2 + len(copies)]
-            mu[rows] = mu_unit * x[2 + len(copies) :]
+            e, mu = self._start + scale * x[:shared] @ self._shapes, self.at.mu.copy()
+            e[copies] += scale * x[shared:first_mu]
+            mu[rows] = mu_unit * x[first_mu:]
             return Multipliers(
                 e.clip(np.where(self._may_fall, -np.inf, 0), np.where(self._may_rise, np.inf, 0)),
                 mu,
             )
 
         def smoothed(x: Floats) -> tuple[float, Floats]:
-            (e, mu), own = multipliers(x), x[2 : 2 + len(copies)]
+            (e, mu), own = multipliers(x), x[shared:first_mu]
             bounds, by_e, by_mu, _ = majorant.evaluate(
                 supports, e[supports], np.tile(mu, (len(supports), 1))
             )
-            bounds = (bounds - self.estimate) / (scale * _SMOOTHING)
+            bounds = (bounds - self.estimate) / (scale * smoothing)
             weights = softmax(bounds)
             by_copy = np.bincount(supports.ravel() % size, (weights[:, None] * by_e).ravel(), size)
             slopes = (
                 self._shapes @ by_copy,
-                by_copy[copies] + 2 * _RIDGE * own / self._k,
+                by_copy[copies] + 2 * ridge * own / self._k,
                 (weights @ by_mu)[rows] / self._k,
             )
-            return _SMOOTHING * logsumexp(bounds) + _RIDGE * own @ own / self._k, np.concatenate(
+            return smoothing * logsumexp(bounds) + ridge * own @ own / self._k, np.concatenate(
                 slopes
             )
 
         if self._x is None:
-            self._x = np.append(np.zeros(2 + len(copies)), self.at.mu[rows] / mu_unit)
-        limits: list[tuple[int | None, None]] = [(0, None)] * 2
+            self._x = np.append(np.zeros(first_mu), self.at.mu[rows] / mu_unit)
+        limits: list[tuple[int | None, None]] = [(0, None)] * shared
         limits += [(None, None)] * len(copies)
         limits += [(0 if majorant.is_equality[row] else None, None) for row in rows]
         found = minimize(
