@@ -95,6 +95,17 @@ class LoadingSearch(Stepwise):
                 yield from self._try_best(relaxation)
             for family in families if is_last else ():
                 yield from self._tune(family, separation)
+        for family in list(families):
+            if max(r.estimate for r in family) > progress.level:
+                families.append([relaxation.finer() for relaxation in family])
+                for relaxation in families[-1]:
+                    yield from relaxation.tune(lambda: progress.level)
+                    yield from self._try_best(relaxation)
+                if all(
+                    np.array_equal(a.at.e, b.at.e)
+                    for a, b in zip(family, families[-1], strict=True)
+                ):
+                    families.pop()
         return families
 
     def _tune(self, family: list[TunedMajorant], separation: Separation) -> Steps[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -21,9 +22,9 @@ from pyomo_spca.core.pricing.subproblem import Subproblem, own_model
 from pyomo_spca.core.support.base import BoundingMatrix
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 
-_MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 40, 6, 20, 160, 40
+_MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 40, 4, 20, 160, 40
 #: The greatest bound is smoothed by a part of its excess, within these limits, in scale units.
-_PART_SMOOTHED, _SMOOTHING = 0.2, (1e-5, 0.01)
+_PART_SMOOTHED, _FINE_SMOOTHING, _SMOOTHING = 0.2, 1e-5, 0.01
 #: The pull towards even multipliers, as a multiple of the smoothing.
 _RIDGE = 2.0
 #: The μ of the equalities in the tree's soft matrices, as multiples of the form's value over k.
@@ -64,6 +65,8 @@ class TunedMajorant:
         #: About what the quadratic form is worth at the optimum.
         self._form = terms.scale
         self._x: Floats | None = None
+        self._least_smoothing = _SMOOTHING
+        self._unexplored_rows = [r != 0 for r in majorant.rows[majorant.is_equality] if not r.all()]
 
     def tune(self, level: Callable[[], float]) -> Steps[None]:
         """Search for supports and lower their bounds in turn. The best come first."""
@@ -83,6 +86,15 @@ class TunedMajorant:
         self._form = max(level() - self.majorant.terms.constant, 0.1 * self.majorant.terms.scale)
         self._rank()
 
+    def finer(self) -> TunedMajorant:
+        """Return a copy whose tuning goes all the way down.
+
+        Its costs are less even, which the tree pays for in slices. Either may be the quicker.
+        """
+        finer = copy.copy(self)
+        finer._least_smoothing = _FINE_SMOOTHING
+        return finer
+
     def search(self, count: int) -> float:
         """Add the local optima from so many single features and the best supports."""
         problem, costs = self.problem(), self.majorant.costs(self.at)
@@ -90,6 +102,11 @@ class TunedMajorant:
         seeds = problem.seeds(self._random.permutation(problem.size)[:count], box[0])
         found = problem.improve(np.vstack([self.supports[: _STARTS // 2], seeds]), costs, *box)[0]
         self.add(found)
+        # No single swap brings in the pair that a new equality needs, so start inside each.
+        for holds in self._unexplored_rows:
+            seeds = problem.seeds(self._random.permutation(np.flatnonzero(holds))[:_STARTS], box[0])
+            self.add(problem.improve(seeds, costs, box[0], 1.0 * holds)[0])
+        self._unexplored_rows = []
         return 10.0 * problem.size**2 + 100 * count * self._k * problem.size
 
     def add(self, supports: Ints) -> None:
@@ -155,7 +172,8 @@ class TunedMajorant:
             return 0.0
         size, mu_unit = len(self._start), scale / self._k
         shared, first_mu = len(self._shapes), len(self._shapes) + len(copies)
-        smoothing = np.clip(_PART_SMOOTHED * (self.estimate - level) / scale, *_SMOOTHING)
+        excess = (self.estimate - level) / scale
+        smoothing = np.clip(_PART_SMOOTHED * excess, self._least_smoothing, _SMOOTHING)
         ridge = _RIDGE * smoothing
 
         def multipliers(x: Floats) -> Multipliers:

@@ -28,9 +28,6 @@ from pyomo_spca.core.tree.parallel import Forest
 #: The width of a slice, as a fraction of the range of f. It grows while slices are cheap.
 _FIRST_WIDTH, _LEAST_WIDTH, _MOST_WIDTH = 0.04, 0.004, 0.25
 _CHEAP_SLICE, _DEAR_SLICE, _WORK_PER_SLICE = 400_000, 4_000_000, 60_000
-#: A slice is looked at after this much work. If eigenvalues have closed less than this fraction of
-#: its nodes, it lists supports that only its width lets through, and is halved.
-_WORK_PER_LOOK, _SPECTRAL_FRACTION, _NARROWEST = 16_000_000, 0.08, 1e-6
 _WORK_PER_BATCH, _WORK_PER_LEAF = 100_000, 6_000
 #: A pricing that has taken this much work starts to lower its bound as well.
 _LONG_PRICING = WORK_PER_SECOND // 10
@@ -55,10 +52,10 @@ class PricedTree(LevelSearch[Ints]):
         self.least_cost = least_cost(costs, problem.k, lower, upper)
         # At most k are selected, so a price on their count changes no cost for the worse.
         # It lets propagation see that only k of the rewards can be had.
-        shift = max(-float(np.sort(costs[upper > 0])[: problem.k].max(initial=0.0)), 0.0)
+        shift = max(-float(np.sort(np.append(costs[upper > 0], 0))[: problem.k].max()), 0.0)
         space, add = copy.copy(problem.space), problem.kernel_rows.with_row
         space.rows = add(space.rows, np.append(costs, [-1, 1]), 0.0)
-        if (costs < 0).any():
+        if shift:
             shifted = add(space.rows, np.append(costs + shift, [-1, 1]), shift * problem.k)
             space.rows = shifted._replace(knapsacks=space.rows.knapsacks)
         self._forest = Forest(space, replace(problem.settings, threads=1), progress.nodes)
@@ -90,18 +87,14 @@ class PricedTree(LevelSearch[Ints]):
                 self._open_slice(level)
                 continue
             forest.restrict(self._problem.size + 1, lower=level)
-            if self.work >= self._work_at_halving:
-                self._halve_slice(level)
-            if (
-                batch := forest.next_leaf(min(stop, self._work_at_halving) - self.work)
-            ) is not None:
+            if (batch := forest.next_leaf(stop - self.work)) is not None:
                 supports = np.full((len(batch), self._problem.k), -1)
                 supports[:, : batch.shape[1]] = batch
                 return np.sort(supports, axis=1)
             if forest.is_closed:
-                cost, before = self.work - self._work_at_open, self._width
+                cost = self.work - self._work_at_open
                 self._width *= 1.4 if cost < _CHEAP_SLICE else 0.7 if cost > _DEAR_SLICE else 1.0
-                self._width = min(max(self._width, min(before, _LEAST_WIDTH)), _MOST_WIDTH)
+                self._width = min(max(self._width, _LEAST_WIDTH), _MOST_WIDTH)
                 self._top, self._is_open = (
                     self._bottom if self._bottom > self._floor else -math.inf,
                     False,
@@ -114,7 +107,8 @@ class PricedTree(LevelSearch[Ints]):
 
     def _open_slice(self, level: float) -> None:
         lowest = max(level + self.least_cost, self._floor)
-        if self._top < lowest - SUM_ERROR * abs(lowest):
+        lowest -= SUM_ERROR * (abs(level) + abs(self.least_cost))
+        if self._top < lowest:
             self._top = -math.inf
             return
         width = self._width * self._range(level)
@@ -124,23 +118,10 @@ class PricedTree(LevelSearch[Ints]):
             else self._floor
         )
         lower, upper = (ends.copy() for ends in self._box)
-        lower[-2:], upper[-2] = (self._bottom, level), self._top
+        lower[-2:], upper[-2] = (max(self._bottom, lowest), level), self._top
         self._forest.start(lower, upper)
         self._forest.work += _WORK_PER_SLICE
         self._is_open, self._work_at_open = True, self.work
-        self._counts = self._forest.nodes, self._forest.spectral_closings
-        self._work_at_halving = self.work + _WORK_PER_LOOK if self._is_priced else math.inf
-
-    def _halve_slice(self, level: float) -> None:
-        """Leave the lower half of a dear slice for later."""
-        width = (self._top - max(self._bottom, level + self.least_cost)) / 2
-        forest, (nodes, closings) = self._forest, self._counts
-        self._counts = forest.nodes, forest.spectral_closings
-        self._work_at_halving = self.work + _WORK_PER_LOOK
-        nodes, closings = forest.nodes - nodes, forest.spectral_closings - closings
-        if _SPECTRAL_FRACTION * nodes > closings + 10 and width > _NARROWEST * self._range(level):
-            self._bottom, self._width = self._top - width, width / self._range(level)
-            self._forest.restrict(self._problem.size, lower=self._bottom)
 
     def _range(self, level: float) -> float:
         return self._problem.ceiling - min(
