@@ -59,7 +59,7 @@ class LoadingSearch(Stepwise):
         for family, own in zip(families, excess, strict=True):
             if own > max(_WORSE_FAMILY * min(excess), 0) + _CLOSE * abs(self._progress.level):
                 continue
-            cases = [(relaxation, relaxation.problem(for_tree=True)) for relaxation in family]
+            cases = [(relaxation, relaxation.problem()) for relaxation in family]
             new_tree = partial(LoadingTree, self._host, cases)
             methods += [Ladder(self._progress, new_tree), Proof(new_tree())]
         yield from scheduled(Scheduler(self._progress, methods))
@@ -72,7 +72,7 @@ class LoadingSearch(Stepwise):
 
     def _bound_by_roots(self) -> Steps[None]:
         for family in (yield from self.relax()):
-            tree = LoadingTree(self._host, [(r, r.problem(for_tree=True)) for r in family])
+            tree = LoadingTree(self._host, [(r, r.problem()) for r in family])
             tree.restart()
             self._progress.prove_of_better(tree.bound(self._progress.level), "root bound")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,8 +28,10 @@ _MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 40, 4, 20, 160, 40
 _PART_SMOOTHED, _FINE_SMOOTHING, _SMOOTHING = 0.2, 1e-5, 0.01
 #: The pull towards even multipliers, as a multiple of the smoothing.
 _RIDGE = 2.0
-#: The μ of the equalities in the tree's soft matrices, as multiples of the form's value over k.
-_TREE_PENALTIES = 0.7, 1.5, 3.0
+#: The μ of the equalities, as multiples of the form's value over k: in the tree, and in searches.
+_TREE_PENALTIES, _GUIDE_PENALTIES = (0.7, 1.5, 3.0), (3.0, 100.0)
+#: μ by row, and the spread of the equalities.
+_Shift: TypeAlias = tuple[Floats, Floats | float]
 
 
 class TunedMajorant:
@@ -97,17 +100,20 @@ class TunedMajorant:
 
     def search(self, count: int) -> float:
         """Add the local optima from so many single features and the best supports."""
-        problem, costs = self.problem(), self.majorant.costs(self.at)
-        box = np.zeros(problem.size), np.ones(problem.size)
-        seeds = problem.seeds(self._random.permutation(problem.size)[:count], box[0])
-        found = problem.improve(np.vstack([self.supports[: _STARTS // 2], seeds]), costs, *box)[0]
-        self.add(found)
-        # No single swap brings in the pair that a new equality needs, so start inside each.
-        for holds in self._unexplored_rows:
-            seeds = problem.seeds(self._random.permutation(np.flatnonzero(holds))[:_STARTS], box[0])
-            self.add(problem.improve(seeds, costs, box[0], 1.0 * holds)[0])
+        costs, size = self.majorant.costs(self.at), len(self.at.e)
+        lower, shifts = np.zeros(size), self._shifts(_GUIDE_PENALTIES)
+        for problem in (self._problem([shift]) for shift in shifts):
+            seeds = problem.seeds(self._random.permutation(size)[: count // len(shifts)], lower)
+            starts = np.vstack([self.supports[: _STARTS // 2], seeds])
+            self.add(problem.improve(starts, costs, lower, lower + 1)[0])
+            # No single swap brings in the pair that a new equality needs, so start inside each.
+            for holds in self._unexplored_rows:
+                seeds = problem.seeds(
+                    self._random.permutation(np.flatnonzero(holds))[:_STARTS], lower
+                )
+                self.add(problem.improve(seeds, costs, lower, 1.0 * holds)[0])
         self._unexplored_rows = []
-        return 10.0 * problem.size**2 + 100 * count * self._k * problem.size
+        return 10.0 * len(shifts) * size**2 + 100 * count * self._k * size
 
     def add(self, supports: Ints) -> None:
         """Keep the best of the supports so far, and these."""
@@ -130,29 +136,32 @@ class TunedMajorant:
         features = np.sort(np.append(self.majorant.terms.feature, -1)[supports], axis=1)
         return np.asarray(((np.diff(features) > 0) | (features[:, 1:] < 0)).all(axis=1))
 
-    def problem(self, for_tree: bool = False) -> Subproblem:
-        """Return the priced problem. The tree gets further values of each equality's μ."""
-        majorant, (e, mu) = self.majorant, self.at
-        choices: list[tuple[Floats, Floats | float]] = [(mu, 1.0)]
-        if majorant.is_equality.any() and not majorant.terms.is_signed:
-            spread, usual = majorant.strengths(self._k), self._form / self._k
-            factors = _TREE_PENALTIES if for_tree else _TREE_PENALTIES[-1:]
-            soft = [(np.where(majorant.is_equality, f * usual, mu), spread) for f in factors]
-            choices = [*soft, *choices] if for_tree else [(soft[0][0], 1.0)]
+    def problem(self) -> Subproblem:
+        """Return the priced problem for the tree, with several μ for each equality."""
+        shifts = self._shifts(_TREE_PENALTIES)
+        problem = self._problem(shifts + [(self.at.mu, 1.0)] * (len(shifts) > 1))
+        matrix = problem.function.matrix
+        links = matrix.largest_magnitudes(self._k - 1, self._settings.clock).sum(axis=1)
+        margin = SUM_ERROR * (np.abs(matrix.diagonal) + links)
+        problem.ceiling = float((matrix.diagonal + links + margin).max())
+        return problem
+
+    def _shifts(self, penalties: Sequence[float]) -> list[_Shift]:
+        majorant, mu, usual = self.majorant, self.at.mu, self._form / self._k
+        if majorant.terms.is_signed or not majorant.is_equality.any():
+            return [(mu, 1.0)]
+        spread = majorant.strengths(self._k)
+        return [(np.where(majorant.is_equality, f * usual, mu), spread) for f in penalties]
+
+    def _problem(self, shifts: Sequence[_Shift]) -> Subproblem:
+        e = self.at.e
         matrices = [
-            DenseMatrix(majorant.matrix(Multipliers(e, penalties), spread), range(len(e)))
-            for penalties, spread in choices
+            DenseMatrix(self.majorant.matrix(Multipliers(e, mu), spread), range(len(e)))
+            for mu, spread in shifts
         ]
         function = Eigenvalue(matrices[0])
         own = own_model(function, self._k, *self._rows)
-        problem = Subproblem(function, own, self._settings, [BoundingMatrix(m) for m in matrices])
-        if for_tree:
-            links = matrices[0].largest_magnitudes(self._k - 1, self._settings.clock).sum(axis=1)
-            discs = matrices[0].diagonal + links
-            problem.ceiling = float(
-                (discs + SUM_ERROR * (np.abs(matrices[0].diagonal) + links)).max()
-            )
-        return problem
+        return Subproblem(function, own, self._settings, [BoundingMatrix(m) for m in matrices])
 
     def _bounds(self) -> Floats:
         mu = np.tile(self.at.mu, (len(self.supports), 1))
