@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from pyomo_spca.analysis.pool import best_supports
 from pyomo_spca.analysis.solving import finish, new_search, read_problem, result_of, solve_path
 from pyomo_spca.core.common.options import Settings, read_cardinality, with_named_options
 from pyomo_spca.core.inputs.matrices import read_matrix
@@ -24,6 +25,7 @@ def sparse_pca(
     nonnegative: bool = False,
     forced: Iterable[Hashable] | None = None,
     excluded: Iterable[Hashable] | None = None,
+    solutions: int | None = None,
     time_limit: float | None = None,
     rel_gap: float | None = None,
     abs_gap: float | None = None,
@@ -55,6 +57,9 @@ def sparse_pca(
         The labels of features that must, and must not, be selected. A forced feature counts
         towards k, and its loading may still be zero. An excluded column of `data` may hold text
         or gaps, and then counts as constant.
+    solutions
+        Also find this many best supports, of any size up to k, as the result's `solutions`. The
+        status is then optimal only if no other support beats the last by more than the gap.
     time_limit
         Seconds, set-up included. When they run out, or on Ctrl-C, the result holds the best
         support found and a valid bound.
@@ -76,6 +81,7 @@ def sparse_pca(
     """
     settings = Settings.read(time_limit, rel_gap, abs_gap, threads, n_jobs, tee)
     k = read_cardinality(k)
+    count = None if solutions is None else read_cardinality(solutions, "solutions")
     excluded = listed_labels(excluded, "excluded")
     matrix = read_matrix(
         sigma=sigma,
@@ -85,7 +91,10 @@ def sparse_pca(
         weights=weights,
         unused=excluded,
     )
-    search = new_search(read_problem(matrix, k, nonnegative, forced, excluded), settings)
+    problem = read_problem(matrix, k, nonnegative, forced, excluded)
+    if count is not None:
+        return best_supports(problem, count, settings)
+    search = new_search(problem, settings)
     finish(search, settings, "sparse_pca")
     return result_of(search)
 

@@ -52,7 +52,7 @@ class Engine:
         self.host, self._settings = host, settings
         self._has_search = "search" in cuts and cones is None
         has_hull = "hull" in cuts and cones is None and bool(host.sides) and not host.is_plain
-        self._hull = HullRows(host, settings) if has_hull else None
+        self._hull = HullRows(host, settings) if has_hull and not host.progress.is_pool else None
         self.loop = OuterApproximation(host, cuts, cones, self._hull)
 
     def run(self, work: float = math.inf) -> float:

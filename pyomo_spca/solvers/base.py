@@ -164,6 +164,14 @@ def register(name: str, doc: str) -> Callable[[Any], Any]:
     return decorate
 
 
+def load_values(values: ComponentMap) -> None:
+    """Put a solution into its variables, and mark all others as stale."""
+    StaleFlagManager.mark_all_as_stale()
+    for variable, value in values.items():
+        variable.set_value(variable.value if variable.fixed else value, skip_validation=True)
+    StaleFlagManager.mark_all_as_stale(delayed=True)
+
+
 def _beyond_capture(stream: Any, stack: ExitStack) -> Any:
     """Return a copy of the process's own output, which Pyomo redirects while some solvers run."""
     if stream not in (sys.__stdout__, sys.__stderr__):
@@ -194,11 +202,7 @@ class _Solution(SolutionLoader):
         return ComponentMap((v, self._values[v]) for v in wanted if v in self._values)
 
     def load_vars(self, vars_to_load: Sequence[Any] | None = None) -> None:
-        values = self.get_vars(vars_to_load)
-        StaleFlagManager.mark_all_as_stale()
-        for variable, value in values.items():
-            variable.set_value(variable.value if variable.fixed else value, skip_validation=True)
-        StaleFlagManager.mark_all_as_stale(delayed=True)
+        load_values(self.get_vars(vars_to_load))
 
     def load_import_suffixes(self) -> None:
         """Leave suffixes alone: there are no duals to import."""

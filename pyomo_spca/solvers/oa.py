@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from pyomo.common.config import ConfigValue
 
-from pyomo_spca.core.common.options import CUT_FAMILIES, Settings
+from pyomo_spca.core.common.options import CUT_FAMILIES, Settings, read_cardinality
 from pyomo_spca.solvers.base import Outcome, SPCASolver, register
 
 
@@ -20,6 +21,12 @@ def _read_cuts(cuts: Any) -> tuple[str, ...]:
         if name not in CUT_FAMILIES:
             raise ValueError(f"cuts may hold {', '.join(map(repr, CUT_FAMILIES))}, not {name!r}")
     return tuple(family for family in CUT_FAMILIES if family in names)
+
+
+def _read_function(function: Any) -> Any:
+    if not callable(function):
+        raise TypeError(f"lazy_constraints must be a function of the model, not {function!r}")
+    return function
 
 
 @register("spca.oa", "Outer approximation for linear models with sparse PCA blocks")
@@ -35,6 +42,20 @@ class OuterApproximationSolver(SPCASolver):
         "cuts",
         ConfigValue(
             CUT_FAMILIES, _read_cuts, "Any of 'duality', 'gershgorin', 'hull' and 'search'"
+        ),
+    )
+    CONFIG.declare(
+        "lazy_constraints",
+        ConfigValue(
+            None, _read_function, "f(model) returns the linear constraints that a candidate breaks"
+        ),
+    )
+    CONFIG.declare(
+        "solutions",
+        ConfigValue(
+            None,
+            partial(read_cardinality, name="solutions"),
+            "How many of the best distinct selections to put in extra_info.solutions",
         ),
     )
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+from typing import Any
 
 import numpy as np
+from pyomo.common.collections import ComponentMap
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.tolerances import CONIC_FEASIBILITY
@@ -12,36 +13,33 @@ from pyomo_spca.core.host.feasibility import broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import typical_sizes
 from pyomo_spca.reader.reading import Reading
-from pyomo_spca.solvers.base import Outcome
 from pyomo_spca.transformations.base import formulation_type
 
-logger = logging.getLogger("pyomo_spca")
 
-
-def recover_loadings(reading: Reading, point: Floats, outcome: Outcome) -> None:
-    """Take each formulation's way back, and report in `rank_one` whether the model allowed all."""
-    assert outcome.values is not None
+def user_values(reading: Reading, point: Floats) -> tuple[ComponentMap, list[tuple[Any, bool]]]:
+    """Return each variable's value, and each exact lifted block with whether it has loadings."""
+    values, point, ranks = reading.checked_values(point), point.copy(), []
     for block in reading.transformed:
         formulation = formulation_type(block)
-        if formulation is None or not (formulation.LIFTS and formulation.is_exact(block)):
-            continue
-        for loadings, values in formulation.recover(block, outcome.values):
-            columns, changed = reading.columns(values), point.copy()
-            changed[columns] = list(values.values()) / reading.units.columns[columns]
-            if _is_as_good(reading.model, changed, point):
-                point[:] = changed
-                outcome.values.update(values)
-                outcome.values.update(zip(block.loading.values(), loadings.tolist(), strict=True))
-                outcome.info.setdefault("rank_one", True)
-                break
-        else:
-            outcome.values.update((entry, None) for entry in block.loading.values())
-            outcome.info["rank_one"] = False
-            logger.warning(
-                "%s.lifted is not of rank one, so the result is a relaxation and has no "
-                "loadings. For an exact one, apply spca.miqcp and constrain the loadings.",
-                block.name,
-            )
+        if formulation is not None and formulation.LIFTS and formulation.is_exact(block):
+            ranks.append((block, _recover(reading, point, values, block)))
+    return values, ranks
+
+
+def _recover(reading: Reading, point: Floats, values: ComponentMap, block: Any) -> bool:
+    """Take the formulation's way back if the model allows, and say whether it did."""
+    formulation = formulation_type(block)
+    assert formulation is not None
+    for loadings, implied in formulation.recover(block, values):
+        columns, changed = reading.columns(implied), point.copy()
+        changed[columns] = list(implied.values()) / reading.units.columns[columns]
+        if _is_as_good(reading.model, changed, point):
+            point[:] = changed
+            values.update(implied)
+            values.update(zip(block.loading.values(), loadings.tolist(), strict=True))
+            return True
+    values.update((entry, None) for entry in block.loading.values())
+    return False
 
 
 def _is_as_good(model: LinearModel, changed: Floats, point: Floats) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +29,8 @@ from pyomo_spca.solvers.session import Session
 #: A round whose incumbent is cut off ends after this much work, which grows from round to round.
 _FIRST_PATIENCE, _PATIENCE_GROWTH = WORK_PER_SECOND / 20, 1.3
 _MAX_WIDENINGS = 8
+#: A round's last incumbents are examined, as the lesser ones may pass, or bring rows too.
+_EXAMINED = 4
 
 
 class Refiner(Protocol):
@@ -62,9 +65,7 @@ class Rounds:
         """Go on until the gap is closed, the time is up, or a round adds no row."""
         patience, widenings = _FIRST_PATIENCE, 0
         while True:
-            session = Session(
-                self._reader.reading(), self._settings, self._new_master, self._tolerance
-            )
+            session = self._new_session(self._reader.reading())
             session.bound_by_linear_relaxation()
             if session.has_ray:
                 widenings += 1
@@ -79,32 +80,63 @@ class Rounds:
             if self.progress.finished or not self._has_new_rows(session):
                 return
 
+    def _new_session(self, reading: Reading) -> Session:
+        return Session(reading, self._settings, self._new_master, self._tolerance)
+
     def _solve(self, session: Session, patience: float) -> None:
-        own, whole, unit = session.progress, self.progress, session.reading.units.objective
+        own, whole = session.progress, self.progress
         own.count_with(whole)
         own.seconds = whole.seconds
-        own.listeners.append(lambda source, _: self._pass_on(session, source))
-        own.prove_of_better(whole.bound / unit, whole.proved_by)
-        own.offer(seen := self._known_point(session.reading), "earlier round")
+        self._incumbents: list[Floats] = []
+        own.listeners.append(partial(self._listen, session))
+        self._warm_start(session)
+        # Holding the points keeps their ids apart.
+        seen = {id(point): point for point in self._candidates(session)}
         run, done = self._start(session), 0.0
         while True:
-            done += (spent := run(max(done / 2, FIRST_ROUND)))
-            self._pass_on(session, own.proved_by)
-            if own.point is not None and own.point is not seen:
-                self._examine(session, seen := own.point)
-            is_outdated = own.value * unit > whole.level and self._has_new_rows(session)
-            if not spent or own.finished or whole.finished or (is_outdated and done >= patience):
+            # After Ctrl-C, the round's points are still worth a look.
+            spent = 0.0
+            with whole.clock.running():
+                spent = run(max(done / 2, FIRST_ROUND))
+            for point in self._candidates(session):
+                if id(point) not in seen:
+                    self._examine(session, seen.setdefault(id(point), point))
+            whole.prove_of_better(self._open_bound(session), own.proved_by)
+            done += spent
+            is_outdated = done >= patience and self._is_outdated(session)
+            if not spent or own.finished or whole.finished or is_outdated:
                 return
 
-    def _pass_on(self, session: Session, source: str) -> None:
+    def _listen(self, session: Session, source: str, improved: bool) -> None:
+        if improved and session.progress.point is not None:
+            self._incumbents = [session.progress.point, *self._incumbents[: _EXAMINED - 1]]
+        self.progress.report(source)
+
+    def _warm_start(self, session: Session) -> None:
         own, whole = session.progress, self.progress
-        whole.prove_of_better(own.bound * session.reading.units.objective, own.proved_by)
-        whole.report(source)
+        own.prove_of_better(whole.bound / session.reading.units.objective, whole.proved_by)
+        if whole.point is not None:
+            own.offer(self._carried(whole.point, session.reading), "earlier round")
+
+    def _candidates(self, session: Session) -> list[Floats]:
+        """Return the round's points that are worth examining, the best first."""
+        return self._incumbents
+
+    def _open_bound(self, session: Session) -> float:
+        """Return what the round has proven, in the user's units."""
+        return session.progress.bound * session.reading.units.objective
+
+    def _is_outdated(self, session: Session) -> bool:
+        """Say whether the round works on a point that new rows have cut off."""
+        value = session.progress.value * session.reading.units.objective
+        return value > self.progress.level and self._has_new_rows(session)
 
     def _examine(self, session: Session, point: Floats | None) -> None:
-        for refiner in self._refiners:
-            point = None if point is None else refiner.examine(session, point)
         reading, whole = session.reading, self.progress
+        for refiner in self._refiners:
+            if point is None or reading.model.value(point) * reading.units.objective <= whole.value:
+                return
+            point = refiner.examine(session, point)
         if (
             point is None
             or (value := reading.model.value(point) * reading.units.objective) <= whole.value
@@ -131,10 +163,9 @@ class Rounds:
         )
         return replace(own, rel_gap=own.rel_gap / 2, abs_gap=abs_gap / 2)
 
-    def _known_point(self, reading: Reading) -> Floats | None:
-        if self.progress.point is None:
-            return None
-        earlier, point = self.progress.point
+    def _carried(self, found: tuple[Reading, Floats], reading: Reading) -> Floats | None:
+        """Return a point of an earlier round in the units of this one, if it fits."""
+        earlier, point = found
         if len(point) != len(reading.model.lower):
             return None
         point = point * earlier.units.columns / reading.units.columns

@@ -12,6 +12,7 @@ import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.certificate import Tolerance
+from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
@@ -37,11 +38,12 @@ class Session:
         settings: Settings,
         new_master: Callable[[], Master],
         tolerance: Callable[[Reading], Tolerance] | None = None,
+        new_progress: Callable[[LinearModel, Tolerance, Clock], ModelProgress] = ModelProgress,
     ) -> None:
         """`tolerance` replaces the gaps of the settings."""
         self.reading, self._settings, self._new_master = reading, settings, new_master
         self._tolerance = tolerance(reading) if tolerance else reading.tolerance(settings)
-        self.has_ray = False
+        self.has_ray, self._new_progress = False, new_progress
         self._start(reading.model)
 
     @property
@@ -90,7 +92,7 @@ class Session:
         return outcome
 
     def _start(self, model: LinearModel) -> None:
-        self.progress = ModelProgress(model, self._tolerance, self._settings.clock)
+        self.progress = self._new_progress(model, self._tolerance, self._settings.clock)
         self.host = new_host(self.progress, self._new_master)
 
 

@@ -20,6 +20,9 @@ Point = TypeVar("Point")
 class Progress(Generic[Point]):
     """The incumbent and the best bound of a maximisation, and which method supplied each."""
 
+    #: Whether more than one optimum is wanted, so that no reduction may keep only one.
+    is_pool = False
+
     def __init__(self, tolerance: Tolerance, clock: Clock, bound: float, source: str) -> None:
         self.tolerance, self.clock = tolerance, clock
         self.point: Point | None = None

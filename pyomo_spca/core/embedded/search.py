@@ -132,6 +132,9 @@ class HostTree(LevelSearch[Floats]):
             return
         self._leaf_bound = max(self._leaf_bound, completion.bound)
         slices.raise_level(host.progress.level)
+        if completion.point is not None and completion.bound == -math.inf:
+            self._forest.dismiss_leaf()  # It has joined a pool, so no row should exclude its like.
+            return
         reached = np.array([side.limit(side.block.support(leaf)) for side in host.searched_sides])
         if not slices.cut_at(leaf, reached):
             if self._shared.exclude(*slices.leaf_box(leaf, reached)):

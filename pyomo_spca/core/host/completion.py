@@ -48,7 +48,9 @@ class Host:
     def is_plain(self) -> bool:
         """Whether the model only pushes one block's variance one way, up to units and fixings."""
         model = self.model
-        if len(model.blocks) != 1 or model.rows.shape != (1, model.blocks[0].matrix.size + 1):
+        if self.progress.is_pool or len(model.blocks) != 1:
+            return False
+        if model.rows.shape != (1, model.blocks[0].matrix.size + 1):
             return False
         priced = np.flatnonzero(model.objective).tolist()
         return len(self.sides) == 1 and priced == [model.blocks[0].variance]
@@ -96,7 +98,9 @@ class Host:
         lower, upper = self.column_bounds(supports, fixed)
         if (lower > upper).any():
             return INFEASIBLE
-        return self.solve_within(lower, upper, seconds)
+        found = self.solve_within(lower, upper, seconds)
+        is_whole = fixed is None or not len(fixed[0])
+        return self.progress.completed(selection, found) if is_whole else found
 
     def solve_within(self, lower: Floats, upper: Floats, seconds: float) -> Solution:
         """Do the rest of `complete`, within the box that the supports leave."""

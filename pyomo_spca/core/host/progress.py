@@ -12,6 +12,7 @@ from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.progress import Progress
 from pyomo_spca.core.common.tolerances import LEAST_GAP_OF_TERMS
+from pyomo_spca.core.host.highs import Solution
 from pyomo_spca.core.host.model import LinearModel
 
 
@@ -34,6 +35,10 @@ class ModelProgress(Progress[Floats]):
             least = max(self._gaps.abs_gap, LEAST_GAP_OF_TERMS * terms)
             self.tolerance = replace(self._gaps, abs_gap=least)
         return self.accept(point, value, source, terms)
+
+    def completed(self, selection: Floats, found: Solution) -> Solution:
+        """Return the best use of a selection, as the methods are to see it."""
+        return found
 
     def ceiling(self, column: int, sign: int) -> float:
         """Return the best known upper bound on sign * x[column]."""

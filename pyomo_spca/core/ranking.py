@@ -1,0 +1,112 @@
+"""Choose the methods that find the n best selections of a model.
+
+The tree and the master prune only by bounds, so they serve a pool as they are. Splitting into
+parts, the hull's tree with its symmetry, and the plain solve, which tries only supports of full
+size, each keep just one optimum. They see only models of their own, with the pool's members cut
+off.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.feasibility import broken_rows
+from pyomo_spca.core.host.master import Cut, as_rows
+from pyomo_spca.core.host.pool import ModelPool
+from pyomo_spca.core.host.progress import ModelProgress
+from pyomo_spca.core.methods.scheduler import FIRST_ROUND, Method, Scheduler
+from pyomo_spca.core.outer.cuts import exclusion_cut
+
+#: Does about so much work, and says how much it was: none if all its methods are spent.
+Run = Callable[[float], float]
+
+
+def rank(host: Host, start: Callable[[Host], Run], is_direct: bool, uses_hull: bool) -> Run:
+    """Return what fills the host's pool.
+
+    `start` begins the solve of a host. It can work on the pool itself if `is_direct`.
+    """
+    methods: list[Method] = [_Resumed(start(host))] if is_direct else []
+    if not is_direct or (uses_hull and (len(host.model.blocks) > 1 or host.is_heavy)):
+        methods.append(_Successive(host, start))
+    return Scheduler(host.progress, methods).run
+
+
+class _Resumed(Method):
+    """A whole solve, as one method among others."""
+
+    name = "pool"
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._is_spent = run, False
+
+    def share(self, elapsed: float) -> float:
+        return 0.0 if self._is_spent else 1.0
+
+    def run(self, work: float) -> float:
+        spent = self._run(work)
+        self._is_spent = not spent
+        return spent
+
+
+class _Successive(Method):
+    """Solves the model again and again, each time without the closed members."""
+
+    name = "pool"
+
+    def __init__(self, host: Host, start: Callable[[Host], Run]) -> None:
+        assert isinstance(host.progress, ModelPool)
+        self._host, self._pool, self._start = host, host.progress, start
+        self._run: Run | None = None
+        self._optima: set[bytes] = set()
+        self._is_stuck = False
+
+    def share(self, elapsed: float) -> float:
+        return 0.0 if self._is_stuck else 1.0
+
+    def run(self, work: float) -> float:
+        pool, run = self._pool, self._run or self._begin()
+        own, self._run = self._own, run
+        if pool.point is not None and not len(broken_rows(own.model, pool.point)):
+            own.offer(pool.point, "warm start")
+        spent = run(work)
+        self._pass_on(own.proved_by)
+        if own.is_settled and own.point is not None:
+            key, self._run = pool.key(own.point), None
+            # An optimum that comes twice is held open by rounding alone.
+            self._is_stuck = not pool.close(key, own.bound) or key in self._optima
+            self._optima.add(key)
+        elif not spent:
+            self._is_stuck = True
+        return spent + FIRST_ROUND / 10
+
+    def _begin(self) -> Run:
+        pool, model = self._pool, self._pool.model
+        leaders = pool.members[: pool.size - 1]
+        if cuts := [self._no_good(m.point) for m in leaders if math.isfinite(m.bound)]:
+            model = model.with_rows(*as_rows(cuts, len(model.lower)))
+        self._own = own = ModelProgress(model, pool.tolerance, pool.clock)
+        own.count_with(pool)
+        # The members that are closed, but not cut off, are among the last.
+        others = [m.bound for m in pool.members[pool.size - 1 :] if math.isfinite(m.bound)]
+        own.prove(max([pool.outside_bound, *others]), pool.proved_by)
+        own.listeners.append(lambda source, _: self._pass_on(source))
+        return self._start(type(self._host)(own, self._host.new_master))
+
+    def _no_good(self, point: Floats) -> Cut:
+        host, columns = self._host, self._pool.columns
+        if host.model.is_selection[columns].all():
+            return exclusion_cut(host.model.blocks, host.supports(point))
+        is_in = point[columns] > 0.5
+        return Cut(columns, np.where(is_in, 1.0, -1.0), is_in.sum() - 1.0, "exclusion")
+
+    def _pass_on(self, source: str) -> None:
+        own, pool = self._own, self._pool
+        pool.offer(own.point, source)
+        pool.prove_of_better(own.bound, own.proved_by)
+        pool.report(source)
