@@ -3,6 +3,7 @@
 Importing the package registers its solvers and transformations with Pyomo.
 """
 
+from pyomo_spca import extend as extend
 from pyomo_spca.analysis.components import NoFurtherComponentError as NoFurtherComponentError
 from pyomo_spca.analysis.components import sparse_components as sparse_components
 from pyomo_spca.analysis.single import sparse_pca as sparse_pca

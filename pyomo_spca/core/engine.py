@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 from functools import cached_property, partial
 
 from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.certificate import Tolerance
-from pyomo_spca.core.common.options import CUT_FAMILIES, Settings
+from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.embedded.neighbourhoods import NeighbourhoodSearch
 from pyomo_spca.core.embedded.search import HostSpace, HostTree
 from pyomo_spca.core.embedded.variance_limit import VarianceLimit
@@ -22,6 +21,7 @@ from pyomo_spca.core.loadings.search import LoadingSearch
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
+from pyomo_spca.core.outer.choice import DEFAULT_CUTS, Cuts
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.outer.loop import OuterApproximation
 from pyomo_spca.core.tree.tree import bound_by_root
@@ -46,7 +46,7 @@ class Engine:
         self,
         host: Host,
         settings: Settings,
-        cuts: Collection[str],
+        cuts: Cuts,
         cones: ConeSeparator | None = None,
     ) -> None:
         self.host, self._settings = host, settings
@@ -127,7 +127,7 @@ def find_any_point(host: Host, settings: Settings) -> None:
     first.lower, first.upper = progress.lower.copy(), progress.upper.copy()
     first.prove(progress.bound, progress.proved_by)
     host = new_host(first, host.new_master)
-    Engine(host, settings, CUT_FAMILIES).run()
+    Engine(host, settings, DEFAULT_CUTS).run()
     progress.offer(first.point, "search")
     if first.status == "infeasible":
         progress.prove(-math.inf, first.proved_by)

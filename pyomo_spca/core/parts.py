@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -17,13 +17,14 @@ from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.structure import independent_parts, part_of
 from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
+from pyomo_spca.core.outer.choice import Cuts
 
 #: A part's gap is this fraction of the whole's, as values of both signs may cancel.
 _TIGHTER = 0.5
 _HOST_TURN, _HOST_SHARE = 3 * WORK_PER_SECOND, 4.0
 
 
-def engine_by_parts(host: Host, settings: Settings, cuts: Collection[str]) -> Engine | Parts:
+def engine_by_parts(host: Host, settings: Settings, cuts: Cuts) -> Engine | Parts:
     """Return what solves a model, whole or in its parts."""
     model, new_engine = host.model, partial(Engine, settings=settings, cuts=cuts)
     is_one = host.progress.is_settled or (len(model.blocks) == 1 and model.is_in_block.all())

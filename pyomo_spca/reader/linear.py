@@ -267,7 +267,7 @@ class Reader:
                 f"variables of {block.name} since {block.formulation}. Solve the untransformed "
                 "block, or use a stock solver."
             )
-        if formulation.LIFTS:
+        if not formulation.DEFINES_LOADINGS:
             self._hide_loadings(block, terms.loading)
         variance = self.builder.columns([*terms.selected, terms.variance])[-1]
         self._hidden_uses += [

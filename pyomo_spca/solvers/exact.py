@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.engine import Engine
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.highs import own_thread_pool
+from pyomo_spca.core.outer.choice import Cuts, names_in
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.parts import engine_by_parts
 from pyomo_spca.core.ranking import Run, rank
@@ -42,7 +42,7 @@ def solve_exactly(model: Any, config: Any, settings: Settings) -> Outcome:
         config.mip_solver, config.solver_options.value(), config.threads, settings.clock
     )
     name, lazy = new_master().name, config.lazy_constraints
-    title = f"spca.oa on {name}, cuts: {', '.join(config.cuts) or 'none'}"
+    title = f"spca.oa on {name}, cuts: {names_in(config.cuts)}"
     copy, start = PrivateCopy(model), partial(_start, config.cuts, settings)
     reader = Reader(copy.model, host_variables(copy.model) if lazy else (), linearises=True)
     refiners: list[Refiner] = [Tangents(reader.epigraphs)] if reader.epigraphs else []
@@ -107,7 +107,7 @@ def _report_pool(
     return best.point
 
 
-def _start(cuts: Collection[str], settings: Settings, session: Session) -> Run:
+def _start(cuts: Cuts, settings: Settings, session: Session) -> Run:
     reading, host = session.reading, session.host
     if not reading.nonlinear:
         _offer_current_supports(reading, host)
@@ -117,7 +117,7 @@ def _start(cuts: Collection[str], settings: Settings, session: Session) -> Run:
     return start(host)
 
 
-def _start_host(cuts: Collection[str], settings: Settings, reading: Reading, host: Host) -> Run:
+def _start_host(cuts: Cuts, settings: Settings, reading: Reading, host: Host) -> Run:
     if reading.nonlinear:
         return Engine(host, settings, cuts, _cone_separator(reading, host)).run
     return engine_by_parts(host, settings, cuts).run

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from pyomo.common.config import ConfigValue
 
-from pyomo_spca.core.common.options import CUT_FAMILIES, Settings, read_cardinality
+from pyomo_spca.core.common.options import Settings, read_cardinality
+from pyomo_spca.core.outer.choice import DEFAULT_CUTS, read_cuts
 from pyomo_spca.solvers.base import Outcome, SPCASolver, register
-
-
-def _read_cuts(cuts: Any) -> tuple[str, ...]:
-    """Take a collection of names, or text with commas as a command line gives it."""
-    if isinstance(cuts, str):
-        cuts = cuts.replace(",", " ").split()
-    names = list(cuts) if isinstance(cuts, Iterable) else [cuts]
-    for name in names:
-        if name not in CUT_FAMILIES:
-            raise ValueError(f"cuts may hold {', '.join(map(repr, CUT_FAMILIES))}, not {name!r}")
-    return tuple(family for family in CUT_FAMILIES if family in names)
 
 
 def _read_function(function: Any) -> Any:
@@ -41,7 +30,7 @@ class OuterApproximationSolver(SPCASolver):
     CONFIG.declare(
         "cuts",
         ConfigValue(
-            CUT_FAMILIES, _read_cuts, "Any of 'duality', 'gershgorin', 'hull' and 'search'"
+            DEFAULT_CUTS, read_cuts, "Any of 'duality', 'gershgorin', 'hull', 'search' and your own"
         ),
     )
     CONFIG.declare(

@@ -19,6 +19,7 @@ from pyomo_spca.block import SparsePCABlockData, find_blocks, lineage
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.memory import require_memory
 from pyomo_spca.guard import is_substituted, loading_error, loading_restriction
+from pyomo_spca.transformations.psd_cone import PSDCone
 from pyomo_spca.transformations.rank_one import rank_one_candidates
 
 _CONTAINERS = (pyo.Block, Disjunct)
@@ -40,16 +41,23 @@ def formulation_of(block: SparsePCABlockData) -> Any:
     return block.component(_local_name(str(block.formulation)))
 
 
-def formulation_type(block: SparsePCABlockData) -> type[BlockTransformation] | None:
+def formulation_type(block: SparsePCABlockData) -> type[Formulation] | None:
     """Return the class that transformed a block, which declares what the formulation can do."""
-    return pyo.TransformationFactory.get_class(block.formulation) if block.formulation else None
+    if block.formulation is None:
+        return None
+    if block.formulation not in pyo.TransformationFactory:
+        raise IncompatibleModelError(
+            f"{block.name} was transformed by {block.formulation}: import the module of that class"
+        )
+    formulation: type[Formulation] = pyo.TransformationFactory.get_class(block.formulation)
+    return formulation
 
 
 def is_cone_of_formulation(row: Any) -> bool:
-    """Say whether a lifted formulation, whose rows are convex, wrote a row."""
+    """Say whether a row is a PSDCone, or one of a lifted formulation, whose rows are convex."""
     owner = row.parent_block().parent_block()
     formulation = _is_ours(row.parent_component()) and formulation_type(owner)
-    return bool(formulation and formulation.LIFTS)
+    return isinstance(row, PSDCone) or bool(formulation and formulation.LIFTS)
 
 
 def _is_guard(component: Any) -> bool:
@@ -62,8 +70,12 @@ def _is_ours(component: Any) -> bool:
     return isinstance(record, Record) and component.local_name in record.rows
 
 
-class BlockTransformation(Transformation):
-    """Writes each targeted block out in a sub-block named after the transformation."""
+class Formulation(Transformation):
+    """A transformation that writes each targeted block out in a sub-block named after it.
+
+    A subclass sets `NAME`, which registers it with Pyomo, and writes `build`. The rows
+    1 <= Σ selected <= k, the options `targets` and `reverse`, and the checks are inherited.
+    """
 
     CONFIG = ConfigDict()
     CONFIG.declare(
@@ -81,9 +93,26 @@ class BlockTransformation(Transformation):
     #: The registered name.
     NAME: ClassVar[str]
     #: Memory for each pair of features, with room for a solver's writer to copy the rows.
-    BYTES_PER_PAIR: ClassVar[int]
-    #: Whether the formulation has `lifted` in place of `loading`.
-    LIFTS: ClassVar[bool]
+    BYTES_PER_PAIR: ClassVar[int] = 0
+    #: Whether `build` makes a `Lifting`. Its rows may then be cones.
+    LIFTS: ClassVar[bool] = False
+    #: Whether its rows define `loading`. If not, a model that restricts a loading is refused.
+    DEFINES_LOADINGS: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "NAME" not in vars(cls):
+            return
+        # A class that is declared again, as in a notebook, may replace its former self.
+        former = (
+            pyo.TransformationFactory.get_class(cls.NAME)
+            if cls.NAME in pyo.TransformationFactory
+            else cls
+        )
+        if former.__module__ != cls.__module__:
+            raise ValueError(f"the name {cls.NAME} is taken by a class in {former.__module__}")
+        summary = (cls.__doc__ or "A formulation of sparse PCA blocks.").strip().splitlines()[0]
+        pyo.TransformationFactory.register(cls.NAME, doc=summary)(cls)
 
     @classmethod
     def is_exact(cls, block: SparsePCABlockData) -> bool:
@@ -100,20 +129,22 @@ class BlockTransformation(Transformation):
         """Yield loadings that may stand for a lifted solution, each with the values it implies."""
         return rank_one_candidates(block, solved)
 
-    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+    def build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
         """Add the formulation of `block` to its new sub-block `rows`."""
         raise NotImplementedError
 
-    def _check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
+    def check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
         """Refuse a block that this formulation cannot honour."""
 
     def _apply_to(self, model: Any, **keywords: Any) -> ReverseTransformationToken | None:
+        if "NAME" not in vars(type(self)):
+            raise TypeError(f"the formulation {type(self).__name__} needs a NAME of its own")
         config = self.CONFIG(keywords.pop("options", {}))
         config.set_value(keywords)
         if config.reverse is not None:
             self._reverse(model, config.reverse, config.targets)
             return None
-        options = {name: config[name] for name in config if name not in BlockTransformation.CONFIG}
+        options = {name: config[name] for name in config if name not in Formulation.CONFIG}
         blocks = self._pending(_targeted_blocks(model, config.targets), options, config.targets)
         self._check_all(blocks, options)
         try:
@@ -145,7 +176,7 @@ class BlockTransformation(Transformation):
         for block in blocks:
             _refuse_disjunct(block)
             _refuse_substituted(block, self.NAME)
-            self._check(block, options)
+            self.check(block, options)
             block.max_selected  # noqa: B018 (it raises if k is not a positive integer)
             for name in self._new_names():
                 if hasattr(block, name):
@@ -161,7 +192,7 @@ class BlockTransformation(Transformation):
             "The solvers spca.relax_round (with its defaults) and spca.oa work on arrays, and "
             "take the block untransformed.",
         )
-        if self.LIFTS:
+        if not self.DEFINES_LOADINGS:
             for block in blocks:
                 if cause := loading_restriction(block, block.loading.values()):
                     raise loading_error(cause)
@@ -180,7 +211,14 @@ class BlockTransformation(Transformation):
         # Two rows, because not every writer takes a range whose limit is a parameter.
         rows.at_least_one = pyo.Constraint(expr=count >= 1)
         rows.at_most_k = pyo.Constraint(expr=count <= block.k)
-        self._build(block, rows, options)
+        self.build(block, rows, options)
+        if hasattr(rows, "lifted") != self.LIFTS:
+            raise TypeError(
+                f"{self.NAME} must set LIFTS = True if, and only if, it makes a Lifting"
+            )
+        if not self.DEFINES_LOADINGS:
+            # Stale loadings would pass for part of the next solution.
+            block.loading.set_values(dict.fromkeys(block.loading))
         rows.record.rows = list(rows.component_map(pyo.Constraint))
         block.formulation = self.NAME
         block.guard.deactivate()
@@ -213,7 +251,7 @@ class BlockTransformation(Transformation):
             if choice.value not in (0, 1) and not choice.fixed:
                 choice.value = None
         block.del_component(_local_name(self.NAME))
-        if self.LIFTS:
+        if self.LIFTS or hasattr(rows, "lifted"):
             # Version 0.1 stored `lifted` as a component of the block itself.
             block.del_component("lifted")
             block.__dict__.pop("lifted", None)

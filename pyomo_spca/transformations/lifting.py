@@ -34,8 +34,6 @@ class Lifting:
         self.entries = self._add_entries()
         rows.trace = pyo.Constraint(expr=sum(self.entries[i][i] for i in range(self.size)) == 1)
         rows.variance_definition = pyo.Constraint(expr=block.variance == self._inner_product())
-        # Stale loadings would pass for part of the next solution.
-        block.loading.set_values(dict.fromkeys(block.loading))
 
     def for_each_feature(self, rule: Callable[[int], Any]) -> Any:
         """Return rows indexed by the features, from a rule that takes a position."""

@@ -18,20 +18,20 @@ import pyomo.environ as pyo
 from pyomo_spca.block import SparsePCABlockData
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.tolerances import SUM_ERROR
-from pyomo_spca.transformations.base import BlockTransformation
+from pyomo_spca.transformations.base import Formulation
 
 
-@pyo.TransformationFactory.register(
-    "spca.miqcp", doc="Write sparse PCA blocks in exact nonconvex quadratic form."
-)
-class MiqcpTransformation(BlockTransformation):
-    """Adds the rows `block.miqcp`."""
+class MiqcpTransformation(Formulation):
+    """Write sparse PCA blocks in exact nonconvex quadratic form.
+
+    Adds the rows `block.miqcp`.
+    """
 
     NAME = "spca.miqcp"
     BYTES_PER_PAIR = 1000
-    LIFTS = False
+    DEFINES_LOADINGS = True
 
-    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+    def build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
         x, z = block.loading, block.selected
         rows.unit_norm = pyo.Constraint(expr=sum(entry**2 for entry in x.values()) == 1)
         rows.loading_above = pyo.Constraint(block.features, rule={i: x[i] <= z[i] for i in x})

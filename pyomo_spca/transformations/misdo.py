@@ -13,26 +13,25 @@ from __future__ import annotations
 
 from typing import Any
 
-import pyomo.environ as pyo
 from pyomo.common.config import Bool, ConfigValue
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 
 from pyomo_spca.block import SparsePCABlockData
-from pyomo_spca.transformations.base import BlockTransformation, formulation_of
+from pyomo_spca.transformations.base import Formulation, formulation_of
 from pyomo_spca.transformations.lifting import Lifting
 from pyomo_spca.transformations.psd_cone import PSDCone
 
 
-@pyo.TransformationFactory.register(
-    "spca.misdo", doc="Write sparse PCA blocks in big-M mixed-integer semidefinite form."
-)
-class MisdoTransformation(BlockTransformation):
-    """Adds `block.lifted`, and the rows `block.misdo`."""
+class MisdoTransformation(Formulation):
+    """Write sparse PCA blocks in big-M mixed-integer semidefinite form.
+
+    Adds `block.lifted`, and the rows `block.misdo`.
+    """
 
     NAME = "spca.misdo"
     BYTES_PER_PAIR = 6000
     LIFTS = True
-    CONFIG = BlockTransformation.CONFIG()
+    CONFIG = Formulation.CONFIG()
     CONFIG.declare(
         "integer",
         ConfigValue(True, Bool, "Keep `selected` binary. False gives the semidefinite relaxation."),
@@ -42,7 +41,7 @@ class MisdoTransformation(BlockTransformation):
     def is_exact(cls, block: SparsePCABlockData) -> bool:
         return bool(formulation_of(block).record.options["integer"])
 
-    def _check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
+    def check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
         if block.nonnegative and options["integer"]:
             raise IncompatibleModelError(
                 f"{block.name} has nonnegative loadings, for which spca.misdo is not exact. Solve "
@@ -50,7 +49,7 @@ class MisdoTransformation(BlockTransformation):
                 "relaxation with integer=False."
             )
 
-    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+    def build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
         lifting = Lifting(block, rows)
         lifting.add_big_m()
         rows.semidefinite = PSDCone(lifting.entries)

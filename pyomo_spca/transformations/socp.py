@@ -18,26 +18,26 @@ import pyomo.environ as pyo
 from pyomo.common.config import Bool, ConfigValue, In
 
 from pyomo_spca.block import SparsePCABlockData
-from pyomo_spca.transformations.base import BlockTransformation
+from pyomo_spca.transformations.base import Formulation
 from pyomo_spca.transformations.lifting import Lifting
 
 STRENGTHS = ("basic", "standard", "strong")
 
 
-@pyo.TransformationFactory.register(
-    "spca.socp", doc="Relax sparse PCA blocks to second-order cones."
-)
-class SocpTransformation(BlockTransformation):
-    """Adds `block.lifted`, and the rows `block.socp`."""
+class SocpTransformation(Formulation):
+    """Relax sparse PCA blocks to second-order cones.
+
+    Adds `block.lifted`, and the rows `block.socp`.
+    """
 
     NAME = "spca.socp"
     BYTES_PER_PAIR = 8000
     LIFTS = True
-    CONFIG = BlockTransformation.CONFIG()
+    CONFIG = Formulation.CONFIG()
     CONFIG.declare("strength", ConfigValue("standard", In(STRENGTHS), "Which rows to write."))
     CONFIG.declare("integer", ConfigValue(False, Bool, "Keep `selected` binary."))
 
-    def _build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
+    def build(self, block: SparsePCABlockData, rows: Any, options: dict[str, Any]) -> None:
         lifting = Lifting(block, rows)
         x = lifting.entries
         rows.minor = lifting.for_each_pair(lambda i, j: x[i][j] ** 2 <= x[i][i] * x[j][j])

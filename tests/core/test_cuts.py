@@ -7,8 +7,11 @@ from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.tolerances import MASTER_MARGIN
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
+from pyomo_spca.core.outer.anchors import AnchorSeparator
 from pyomo_spca.core.outer.cuts import exclusion_cut
-from pyomo_spca.core.outer.separators import GershgorinSeparator, SupportSeparator
+from pyomo_spca.core.outer.duality import Duality, Support
+from pyomo_spca.core.outer.gershgorin import Gershgorin
+from pyomo_spca.core.outer.separators import FamilySeparator
 from pyomo_spca.reader.linear import read_model
 from tests.models import plain_model
 from tests.random_hosts import random_matrix, supports, variance_range
@@ -36,8 +39,8 @@ def test_no_cut_removes_a_feasible_point(seed, sign):
         point[p] = variance_range(sigma, support, nonnegative)[sign > 0] / block.unit
     progress.offer(points[np.argsort(sign * points[:, p])[len(points) // 2], : p + 1], "test")
 
-    separators = [SupportSeparator(side, progress, duality) for duality in (True, False)]
-    separators.append(GershgorinSeparator(side, progress, p + 1))
+    separators = [FamilySeparator(family, side, progress) for family in (Duality(), Support())]
+    separators.append(AnchorSeparator(Gershgorin(), side, progress, p + 1))
     cuts = [cut for separator in separators for cut in separator.initial_cuts()]
     for point in points:
         beyond = point + sign * np.eye(len(point))[p]
@@ -46,6 +49,11 @@ def test_no_cut_removes_a_feasible_point(seed, sign):
             assert found[0].excess(point) == pytest.approx(0, abs=2 * MASTER_MARGIN)
             cuts += found
     assert max((points[:, cut.columns] @ cut.coefficients).max() - cut.upper for cut in cuts) <= 0
+
+    # What the incumbent's value implies holds for every point that is as good.
+    points = points[sign * points[:, p] >= sign * progress.point[p]]
+    assert not any(cut.excess(x) > 0 for cut in separators[2].renew() for x in points)
+    assert (points[:, :p] <= progress.upper[:p]).all()
 
 
 def test_an_exclusion_cut_removes_one_support():

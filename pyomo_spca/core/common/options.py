@@ -19,7 +19,6 @@ from pyomo_spca.core.common.clock import Clock
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_REL_GAP = 1e-4
-CUT_FAMILIES = ("duality", "gershgorin", "hull", "search")
 #: What other tools call our options.
 _OTHER_NAMES = {
     **dict.fromkeys(("alpha", "n_nonzero", "support_size", "sparsity", "cardinality"), "k"),

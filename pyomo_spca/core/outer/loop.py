@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +18,15 @@ from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.conditioning import Conditioned
 from pyomo_spca.core.host.master import Cut, MasterResult
 from pyomo_spca.core.host.model import LinearModel
+from pyomo_spca.core.host.sides import VarianceSide
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Method
+from pyomo_spca.core.outer.anchors import AnchorSeparator
+from pyomo_spca.core.outer.choice import Cuts, families_in
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.outer.cuts import Separator, exclusion_cut, is_violated
-from pyomo_spca.core.outer.separators import GershgorinSeparator, SupportSeparator
+from pyomo_spca.core.outer.duality import Duality, Support
+from pyomo_spca.core.outer.gershgorin import Gershgorin
+from pyomo_spca.core.outer.separators import FamilySeparator
 from pyomo_spca.core.outer.swap_cuts import SwapWalk
 
 #: The loop's name in logs and results.
@@ -47,7 +52,7 @@ class OuterApproximation(Method):
     def __init__(
         self,
         host: Host,
-        cuts: Collection[str],
+        cuts: Cuts,
         cones: ConeSeparator | None = None,
         hull: Separator | None = None,
     ) -> None:
@@ -55,11 +60,12 @@ class OuterApproximation(Method):
         self._host, self._spent = host, 0.0
         #: Says whether the model suits a MIP solver better than the search beside it.
         self.leads: Callable[[], bool] = lambda: True
-        self._families, self._cones, self._hull = cuts, cones, hull
+        self._families, self._cones, self._hull = families_in(cuts), cones, hull
         #: On a heavy host, hull rows alone describe the blocks for as long as they suffice, and the
         #: master has only the host's own integers to branch on.
         self._is_relaxed = hull is not None and host.is_heavy
         self._separators: list[Separator] | None = None
+        self._anchored: list[AnchorSeparator] = []
         self._walks: dict[Separator, SwapWalk] = {}
         self._width = len(progress.model.lower)
         self._rows: dict[bytes, Cut] = {}
@@ -99,28 +105,36 @@ class OuterApproximation(Method):
                 self._round(min(seconds, self._progress.clock.remaining), is_lazy=False)
 
     def _set_up(self) -> None:
-        progress, width, has_discs = self._progress, self._width, "gershgorin" in self._families
         self._separators = [self._cones] if self._cones else []
         self._separators += [self._hull] if self._hull else []
-        self._master = self._host.new_master()
+        self._master, self._extra_columns, self._anchored = self._host.new_master(), 0, []
         for side in [] if self._is_relaxed else self._host.sides:
-            if has_discs:
-                self._separators.append(GershgorinSeparator(side, progress, width))
-                width += side.block.matrix.size
-            separator = SupportSeparator(side, progress, "duality" in self._families)
-            self._separators.append(separator)
-            if not self._master.is_lazy:
-                self._walks[separator] = SwapWalk(separator, progress, has_discs)
+            self._separators += self._side_separators(side)
         cuts = [
             cut
             for s in self._separators
             if s is not self._hull
             for cut in self._noted(s, s.initial_cuts())
         ]
-        self._extra_columns = width - self._width
-        if not progress.finished:
+        if not self._progress.finished:
             self._load()
             self._add_rows(cuts)
+
+    def _side_separators(self, side: VarianceSide) -> list[Separator]:
+        progress, families, separators = self._progress, self._families, list[Separator]()
+        for family in (family for family in families if family.has_anchors):
+            first_column = self._width + self._extra_columns
+            self._anchored.append(AnchorSeparator(family, side, progress, first_column))
+            separators.append(self._anchored[-1])
+            self._extra_columns += side.block.matrix.size
+        # One family must be tight at each support, and that one also cuts off the neighbours.
+        exact = next((family for family in families if type(family) is Duality), Support())
+        separators.append(separator := FamilySeparator(exact, side, progress))
+        if not self._master.is_lazy:
+            has_discs = any(type(family) is Gershgorin for family in families)
+            self._walks[separator] = SwapWalk(separator, progress, has_discs)
+        others = (family for family in families if not family.has_anchors and family is not exact)
+        return separators + [FamilySeparator(family, side, progress) for family in others]
 
     def _load(self) -> None:
         """Give a new master the relaxation that suits the incumbent, and the cuts so far."""
@@ -165,8 +179,10 @@ class OuterApproximation(Method):
         ]
         self._take_bound(result)
         progress.report(SOURCE)
+        renewed = [row for s in self._anchored if not progress.finished for row in s.renew()]
         if cuts:
             cuts += self._cut_neighbours(result.points[0])
+        cuts += renewed
         if (
             progress.finished
             or self._add_rows(cuts)

@@ -1,86 +1,120 @@
-"""Decide which cuts a master needs. The coefficients are in `coefficients.py`."""
+"""Turn a family's cuts into the rows that a master needs.
+
+Write θ for sign * variance in the units of its column, and z for the selection.
+"""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats, Ints
-from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, MASTER_MARGIN
-from pyomo_spca.core.host.master import Cut
+from pyomo_spca.core.common.errors import InvalidBoundError
+from pyomo_spca.core.common.tolerances import (
+    CONTRADICTION,
+    EIGENVALUE_ERROR,
+    LEAST_COEFFICIENT,
+    MASTER_MARGIN,
+    WIDEST_SPREAD,
+)
+from pyomo_spca.core.host.master import Cut as Row
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
-from pyomo_spca.core.outer.coefficients import CutCoefficients
 from pyomo_spca.core.outer.cuts import is_violated
+from pyomo_spca.core.outer.family import Cut, CutFamily, Side, cuts_of
 
-#: The coefficients that the Gershgorin rows may take before a point calls for them.
-_EAGER_DISC_ENTRIES = 100_000
+_MAX_ADDED_FEATURES = 48
 
 
-class _SideSeparator:
-    """What the separators for one side of a block's variance, θ, have in common."""
+class SideSeparator:
+    """One family on one side of one block."""
 
-    def __init__(self, side: VarianceSide, progress: ModelProgress) -> None:
+    def __init__(self, family: CutFamily, side: VarianceSide, progress: ModelProgress) -> None:
         self.side, self._progress, self._column = side, progress, side.column
-        self.terms = CutCoefficients(side, progress.clock)
+        self._family, self._view = family, Side(side.function, side.block.k, progress.clock)
+        #: The diagonal of sign * Σ, in the units of θ.
+        self.diagonal = self._view.diagonal / side.block.unit
 
     def ceiling(self) -> float:
         """Return the best known upper bound on θ."""
         return self._progress.ceiling(self._column, self.side.sign)
 
-    def _lower_ceiling(self, ceiling: float, source: str) -> None:
+    def _cuts(self, support: Ints | None = None) -> list[Cut]:
+        """Return the family's cuts in the units of θ."""
+        unit, cuts = self.side.block.unit, cuts_of(self._family, self._view, support)
+        return [
+            replace(c, constant=c.constant / unit, slopes=_divided(c.slopes, unit)) for c in cuts
+        ]
+
+    def _lower_ceiling(self, ceiling: float) -> None:
         ceiling += EIGENVALUE_ERROR * abs(ceiling)
-        self._progress.cap(self._column, self.side.sign, ceiling, source)
+        self._progress.cap(self._column, self.side.sign, ceiling, self._family.name)
+
+    def _most(self, cut: Cut) -> float:
+        """Return the most that a cut allows on k features."""
+        return cut.constant + float(np.sort(cut.slopes)[-self.side.block.k :].clip(min=0).sum())
+
+    def _refute(self, limit: float, support: Ints) -> None:
+        """Raise if a family's limit on a support is below what that is worth."""
+        value, block = self.side.limit(support), self.side.block
+        if limit < value - CONTRADICTION * max(block.extent, abs(value)):
+            raise InvalidBoundError(
+                f"the cut family {self._family.name} allows {limit * block.unit:.8g} on the "
+                f"features at {support.tolist()}, which reach {value * block.unit:.8g}. Test it "
+                "with pyomo_spca.extend.check_cuts."
+            )
+
+    def _row(self, cut: Cut) -> Row:
+        """Return θ <= constant + slopes'z, tightened with the known θ <= ceiling."""
+        block, ceiling = self.side.block, self.ceiling()
+        # Raising a term keeps a cut valid. One that is fixed out may be in much larger units.
+        falls = cut.slopes.clip(-4 * block.extent, 0)
+        constant = max(cut.constant, -block.extent)
+        constant = min(constant, ceiling - falls.sum())
+        room = max(ceiling - constant - falls.sum(), 0)
+        slopes = (falls + cut.slopes.clip(0, room)) * self._progress.upper[block.selected]
+        is_kept = np.abs(slopes) > max(LEAST_COEFFICIENT, room / WIDEST_SPREAD)
+        constant += MASTER_MARGIN + block.k * float(slopes[~is_kept].max(initial=0))
+        return Row(
+            np.append(block.selected[is_kept], block.variance),
+            np.append(-slopes[is_kept], self.side.sign),
+            constant,
+            self._family.name,
+        )
 
 
-class SupportSeparator(_SideSeparator):
-    """Cuts that are tight at a support, and so make the outer approximation exact.
+class FamilySeparator(SideSeparator):
+    """For cuts that hold at every support."""
 
-    With `duality`, a feature outside the support adds what duality allows. Without, it lifts
-    the limit altogether, which is valid because f never grows as a support shrinks.
-    """
+    def initial_cuts(self) -> list[Row]:
+        """Return the family's first rows. A constant one only lowers the ceiling."""
+        cuts = self._cuts()
+        self._lower_ceiling(min(map(self._most, cuts), default=math.inf))
+        self._initial = cuts
+        return [self._row(cut) for cut in cuts if cut.slopes.any()]
 
-    def __init__(self, side: VarianceSide, progress: ModelProgress, duality: bool) -> None:
-        super().__init__(side, progress)
-        self._duality = duality
+    def separate(self, point: Floats) -> list[Row]:
+        """Return the rows at the point's support, and at a superset that still brings no gain.
 
-    def initial_cuts(self) -> list[Cut]:
-        """Return the cut of the empty support: λmax <= trace, once A is made semidefinite."""
-        if not self._duality or math.isinf(self.terms.spectrum[0]):
-            return []
-        least, most = self.terms.spectrum
-        slopes = self.terms.diagonal_slopes()
-        self._lower_ceiling(min(most, least + np.sort(slopes)[-self.side.block.k :].sum()), "cuts")
-        return [self.terms.cut(least, slopes, self.ceiling(), "duality")]
-
-    def separate(self, point: Floats) -> list[Cut]:
-        """Return a cut at the point's support, and one at a superset that still brings no gain.
-
-        The second cut speaks for all the supports inside that superset.
+        The latter speak for all the supports inside that superset.
         """
         support = self.side.block.support(point)
         if not 1 <= len(support) <= self.side.block.k:
             return []
-        cut = self._cut(support)
-        if not is_violated(cut, point):
-            return []
-        level = self.gainless_level(point)
+        cuts = self._cuts(support)
+        self._refute(min((c.at(support) for c in cuts + self._initial), default=math.inf), support)
+        rows = [row for row in map(self._row, cuts) if is_violated(row, point)]
         # Any other function would take too long to evaluate on a large support.
-        if not self._duality or math.isinf(level) or not self.side.function.is_eigenvalue:
-            return [cut]
-        superset = self.terms.superset(support, level - 1e-5 * abs(level))
-        return [cut, self._cut(superset)] if len(superset) > len(support) else [cut]
-
-    def _cut(self, support: Ints) -> Cut:
-        value = self.side.limit(support)
-        if self._duality:
-            slopes = self.terms.duality_slopes(support, value)
-        else:
-            slopes = np.full(len(self.terms.diagonal), math.inf)
-            slopes[support] = 0
-        kind = "duality" if self._duality else "support"
-        return self.terms.cut(value, slopes, self.ceiling(), kind)
+        if not (rows and self._family.takes_supersets and self.side.function.is_eigenvalue):
+            return rows
+        if math.isinf(level := self.gainless_level(point)):
+            return rows
+        superset = self._superset(support, level - 1e-5 * abs(level))
+        return rows + [
+            *map(self._row, self._cuts(superset) if len(superset) > len(support) else ())
+        ]
 
     def may_improve(self, point: Floats) -> bool:
         """Guess whether the point's support is worth completing to a feasible point."""
@@ -98,44 +132,32 @@ class SupportSeparator(_SideSeparator):
         surplus = progress.model.value(point[: len(progress.point)]) - progress.value
         return float(theta - surplus / price)
 
+    def _superset(self, support: Ints, level: float) -> Ints:
+        """Add features to a support for as long as λmax(A) on it stays below `level`.
 
-class GershgorinSeparator(_SideSeparator):
-    """θ lies in the Gershgorin disc of some selected feature i, which a binary s_i picks.
+        That is so while level * I - A has a Cholesky factor, whose pivots pick the features.
+        """
+        pivots, block = level - self.diagonal, self.side.block
+        is_out = self._progress.upper[block.selected] == 0
+        is_out[support] = False
+        pivots[is_out] = -math.inf
+        factor = np.zeros((min(len(pivots), len(support) + _MAX_ADDED_FEATURES), len(pivots)))
+        chosen = []
+        for step in range(len(factor)):
+            feature = int(support[step] if step < len(support) else np.argmax(pivots))
+            if pivots[feature] <= LEAST_COEFFICIENT:
+                break
+            row = (
+                self._view.rows([feature])[0] / block.unit + factor[:step, feature] @ factor[:step]
+            )
+            factor[step] = -row / math.sqrt(pivots[feature])
+            pivots -= np.square(factor[step])
+            pivots[feature] = -math.inf
+            chosen.append(feature)
+        return np.union1d(support, np.array(chosen, np.int64))
 
-    The columns of s start at `first_column`.
-    """
 
-    def __init__(self, side: VarianceSide, progress: ModelProgress, first_column: int) -> None:
-        super().__init__(side, progress)
-        self._picks = first_column + np.arange(len(side.block.selected))
-
-    def initial_cuts(self) -> list[Cut]:
-        """Return Σ s = 1, s <= z, θ <= G's, and the rows of the largest discs."""
-        limits, picks = self.terms.disc_limits, self._picks
-        self._lower_ceiling(float(limits.max()), "gershgorin")
-        ones, link = np.ones(len(picks)), np.array([1.0, -1.0])
-        rows = [Cut(picks, ones, 1.0, "structure"), Cut(picks, -ones, -1.0, "structure")]
-        pairs = np.column_stack([picks, self.side.block.selected])
-        rows += [Cut(pair, link, 0.0, "structure") for pair in pairs]
-        limits = limits.clip(-self.side.block.extent, self.ceiling())
-        shortfalls = np.floor((self.ceiling() - limits) / MASTER_MARGIN) * MASTER_MARGIN
-        columns = np.append(picks[shortfalls > 0], self._column)
-        coefficients = np.append(shortfalls[shortfalls > 0], self.side.sign)
-        rows.append(Cut(columns, coefficients, self.ceiling() + MASTER_MARGIN, "gershgorin"))
-        largest = np.argsort(-self.terms.disc_limits, kind="stable")[
-            : _EAGER_DISC_ENTRIES // len(picks)
-        ]
-        return rows + [self._disc(feature) for feature in largest]
-
-    def separate(self, point: Floats) -> list[Cut]:
-        """Return the row of the disc that the point picks, if the point violates it."""
-        cut = self._disc(int(np.argmax(point[self._picks])))
-        return [cut] if is_violated(cut, point) else []
-
-    def _disc(self, feature: int) -> Cut:
-        """Return θ <= A_ii + Σ_j |A_ij| z_j + M (1 - s_i), where M reaches the ceiling."""
-        terms, ceiling = self.terms, self.ceiling()
-        row = terms.cut(terms.diagonal[feature], terms.disc_slopes(feature), ceiling, "gershgorin")
-        big_m = max(ceiling + MASTER_MARGIN - row.upper, 1.0)
-        columns = np.append(row.columns, self._picks[feature])
-        return Cut(columns, np.append(row.coefficients, big_m), row.upper + big_m, row.kind)
+def _divided(slopes: Floats, unit: float) -> Floats:
+    """One number for all features stays one number in memory."""
+    is_repeated = slopes.strides == (0,)
+    return np.broadcast_to(slopes[0] / unit, slopes.shape) if is_repeated else slopes / unit

@@ -16,7 +16,7 @@ from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY
 from pyomo_spca.core.host.master import Cut
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
-from pyomo_spca.core.outer.separators import SupportSeparator
+from pyomo_spca.core.outer.separators import FamilySeparator
 
 #: The size of the largest array that a step may build.
 _MAX_ENTRIES = 2**21
@@ -27,7 +27,7 @@ class SwapWalk:
     """Walks over the supports of one block, on one side of its variance θ, by single swaps."""
 
     def __init__(
-        self, separator: SupportSeparator, progress: ModelProgress, has_discs: bool
+        self, separator: FamilySeparator, progress: ModelProgress, has_discs: bool
     ) -> None:
         self.separator, self._progress, self._has_discs = separator, progress, has_discs
         self._side: VarianceSide = separator.side
@@ -110,7 +110,7 @@ class SwapWalk:
     def _disc_limits(self, support: Ints) -> Floats:
         """For each feature to leave and each to enter, return the most θ before the cuts."""
         side, ceiling = self._side, self.separator.ceiling()
-        diagonal = self.separator.terms.diagonal
+        diagonal = self.separator.diagonal
         size = len(diagonal)
         if not self._has_discs or len(support) ** 2 * size > _MAX_ENTRIES:
             return np.full((len(support), size), ceiling)
