@@ -49,6 +49,8 @@ def test_relaxations_lie_above_the_optimum_in_order_of_strength(seed):
 def check_misdo(seed):
     host = random_host(seed, features=5, nonnegative=0)
     m = transformed(host.build(), "spca.misdo")
+    for pc in m.pc.values() if seed % 2 else ():
+        pc.misdo.at_least_one = sum(pc.selected.values()) >= 1  # An edit: now the rows are read.
     results = solve(m)
     status = results.extra_info.status
     if not math.isfinite(host.optimum):

@@ -52,7 +52,7 @@ class Engine:
         self.host, self._settings = host, settings
         self._has_search = "search" in cuts and cones is None
         has_hull = "hull" in cuts and cones is None and bool(host.sides) and not host.is_plain
-        self._hull = HullRows(host, settings) if has_hull and not host.progress.is_pool else None
+        self._hull = HullRows(host, settings) if has_hull and host.allows_reductions else None
         self.loop = OuterApproximation(host, cuts, cones, self._hull)
 
     def run(self, work: float = math.inf) -> float:
@@ -159,7 +159,7 @@ class _Suitability:
         if tree.work <= FIRST_ROUND or not self._is_whole:
             return False
         if not tree.is_productive:
-            return True
+            return not self._host.is_relaxation  # Its futile leaves would be the master's too.
         best, worst = self._linear_bounds
         return progress.point is not None and best - worst < _VARIANCE_SHARE * (
             best - progress.value

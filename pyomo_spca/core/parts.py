@@ -28,7 +28,7 @@ def engine_by_parts(host: Host, settings: Settings, cuts: Cuts) -> Engine | Part
     """Return what solves a model, whole or in its parts."""
     model, new_engine = host.model, partial(Engine, settings=settings, cuts=cuts)
     is_one = host.progress.is_settled or (len(model.blocks) == 1 and model.is_in_block.all())
-    if is_one or host.progress.is_pool or len(columns := independent_parts(model)) == 1:
+    if is_one or not host.allows_reductions or len(columns := independent_parts(model)) == 1:
         return new_engine(host)
     return Parts(host, columns, new_engine)
 

@@ -40,11 +40,12 @@ from pyomo_spca.reader.components import (
     refuse_unsolvable,
 )
 from pyomo_spca.reader.epigraph import Epigraph
+from pyomo_spca.reader.lifted import lifted_columns, uses_lifted
 from pyomo_spca.reader.loadings import loading_columns, read_orthogonality
 from pyomo_spca.reader.nonlinear import Lineariser
 from pyomo_spca.reader.ordered_sets import read_ordered_set
 from pyomo_spca.reader.reading import Reading
-from pyomo_spca.transformations.base import formulation_type, is_cone_of_formulation
+from pyomo_spca.transformations.base import formulation_type, is_cone_of_formulation, is_written
 
 _WIDEST_ROW = 1e15
 
@@ -63,13 +64,18 @@ class Reader:
     """
 
     def __init__(self, model: Any, variables: Iterable[Any] = (), linearises: bool = False) -> None:
-        """If it `linearises`, only the cones of formulations are left to the caller."""
+        """If it `linearises`, only the cones of formulations are left to the caller.
+
+        Formulations that all equal their blocks are then read as those blocks.
+        """
         refuse_unsolvable(model)
         blocks = find_blocks(model)
         refuse_unknown_components(model)
         self.builder = ModelBuilder()
-        self._blocks = [block for block in blocks if block.formulation is None]
         self._transformed = [block for block in blocks if block.formulation is not None]
+        if linearises and all(map(_equals_block, self._transformed)):
+            self._transformed = []
+        self._blocks = [b for b in blocks if b.formulation is None or not self._transformed]
         self._nonlinear: list[tuple[Any, Any]] = []
         self._orthogonal: list[Ints] = []
         self._hidden_uses: list[int] = []
@@ -82,7 +88,8 @@ class Reader:
         self.builder.columns(variables)
         guards = {id(row): call for row, call in map(find_guard, blocks)}
         for constraint in model.component_data_objects(pyo.Constraint, active=True):
-            self._read_constraint(constraint, guards.get(id(constraint)))
+            if self._transformed or not is_written(constraint.parent_component()):
+                self._read_constraint(constraint, guards.get(id(constraint)))
         self._objective = active_objective(model)
         self._sense = (
             -1 if self._objective is not None and self._objective.sense == pyo.minimize else 1
@@ -126,6 +133,7 @@ class Reader:
     def reading(self) -> Reading:
         """Return the model with the rows that it has now."""
         self._add_loadings()
+        self._add_lifted()
         builder, source = self.builder, self._source(self._prices)
         # What a transformation adds, such as `lifted`, is of order 1 whatever the matrix.
         added = {
@@ -133,7 +141,7 @@ class Reader:
         }
         unitless = np.array([id(variable) in added for variable in builder.variables], bool)
         for block in source.blocks:
-            unitless[block.loading] = True
+            unitless[block.loading] = unitless[block.lifted] = True
         unitless[list(self._variances)] = False
         bounded = _with_finite_variances(source, self._lifted_variances)
         scaled, units = scale_model(bounded, self._variances, unitless)
@@ -153,6 +161,13 @@ class Reader:
             if not len(own.loading) and (is_used or loading_restriction(block, terms)):
                 loading = loading_columns(self.builder, block, terms, own.selected)
                 self._block_columns[index] = replace(own, loading=loading)
+
+    def _add_lifted(self) -> None:
+        for index, (block, own) in enumerate(zip(self._blocks, self._block_columns, strict=True)):
+            if block.formulation and not own.lifted.size and uses_lifted(self.builder, block):
+                lifted = lifted_columns(self.builder, block, own.selected)
+                self._block_columns[index] = replace(own, lifted=lifted)
+                self._hidden_uses += np.unique(lifted).tolist()
 
     def _source(self, prices: Affine) -> LinearModel:
         columns = columns_of(prices)
@@ -208,6 +223,8 @@ class Reader:
     def _read_block(self, block: SparsePCABlockData) -> BlockColumns:
         builder, terms = self.builder, read_guard(block)
         self._loadings.append(terms.loading)
+        if block.formulation is not None:
+            self._hide_loadings(block, terms.loading)
         selected = np.array([self._selection_column(block, term) for term in terms.selected])
         variance, unit = builder.own_column(terms.variance, block)
         k = min(most_of(terms.k, f"{block.name}.k"), len(selected))
@@ -282,6 +299,11 @@ class Reader:
         if cause := loading_restriction(block, loading):
             raise loading_error(cause)
         self.builder.refused.update(map(id, loading))
+
+
+def _equals_block(block: SparsePCABlockData) -> bool:
+    formulation = formulation_type(block)
+    return formulation is not None and formulation.equals_block(block)
 
 
 def _sizes(diagonal: Floats, magnitude: float) -> tuple[float, float]:

@@ -43,7 +43,7 @@ class Reading:
     source: LinearModel
     #: Knows each column's variable, and what wrote each row.
     builder: ModelBuilder
-    #: The untransformed blocks, in the order of `model.blocks`, and their loading variables.
+    #: The blocks that are read as such, in the order of `model.blocks`, and their loadings.
     blocks: list[SparsePCABlockData]
     loadings: list[Sequence[Any]]
     #: The blocks that a transformation has written out. Their rows are read like any others.
@@ -69,11 +69,16 @@ class Reading:
         return float(self.sense * self.units.objective * value) + 0.0
 
     @property
+    def is_conic(self) -> bool:
+        """Whether its points come from an interior-point solver."""
+        return bool(self.nonlinear) or any(block.lifted.size for block in self.model.blocks)
+
+    @property
     def least_gap(self) -> float:
         """The least gap that is proven, as a fraction of the objective's scale."""
         has_loadings = any(len(block.loading) for block in self.model.blocks)
         return (
-            LEAST_CONIC_GAP if self.nonlinear else LEAST_LOADING_GAP if has_loadings else LEAST_GAP
+            LEAST_CONIC_GAP if self.is_conic else LEAST_LOADING_GAP if has_loadings else LEAST_GAP
         )
 
     def tolerance(self, settings: Settings) -> Tolerance:
@@ -89,7 +94,7 @@ class Reading:
     def fault(self, point: Floats) -> Any:
         """Return a row or a domain that a point breaks in the user's units, or None."""
         x = point * self.units.columns
-        slack = conic_slack(self.model, point) * self.units.rows if self.nonlinear else 0.0
+        slack = conic_slack(self.model, point) * self.units.rows if self.is_conic else 0.0
         for row in broken_rows(self.source, x, slack):
             return self.builder.sources[row]
         for column in broken_columns(self.source, x):
@@ -108,6 +113,8 @@ class Reading:
             pair for pair in zip(self.variables, x.tolist(), strict=True) if pair[0] is not None
         )
         for block, columns, loading in zip(self.blocks, source.blocks, self.loadings, strict=True):
+            if columns.lifted.size:
+                continue  # It has loadings only if its formulation can recover them.
             support, variance = columns.support(x), x[columns.variance] * columns.unit
             entries = x[columns.loading]
             if not len(entries):

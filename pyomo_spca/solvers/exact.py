@@ -8,13 +8,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pyomo.contrib.solver.common.util import IncompatibleModelError
 
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
+from pyomo_spca.core.conic.lifted_host import LiftedHost
 from pyomo_spca.core.engine import Engine
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.highs import own_thread_pool
+from pyomo_spca.core.lifted import LiftedEngine
 from pyomo_spca.core.outer.choice import Cuts, names_in
 from pyomo_spca.core.outer.cone_separator import ConeSeparator
 from pyomo_spca.core.parts import engine_by_parts
@@ -109,6 +112,11 @@ def _report_pool(
 
 def _start(cuts: Cuts, settings: Settings, session: Session) -> Run:
     reading, host = session.reading, session.host
+    if reading.is_conic and any(len(block.loading) for block in reading.model.blocks):
+        raise IncompatibleModelError(
+            "the model restricts the loadings of one block, and has cones or rows on `lifted` in "
+            "another. Leave all blocks untransformed, and write those rows on the loadings."
+        )
     if not reading.nonlinear:
         _offer_current_supports(reading, host)
     start = partial(_start_host, cuts, settings, reading)
@@ -120,6 +128,8 @@ def _start(cuts: Cuts, settings: Settings, session: Session) -> Run:
 def _start_host(cuts: Cuts, settings: Settings, reading: Reading, host: Host) -> Run:
     if reading.nonlinear:
         return Engine(host, settings, cuts, _cone_separator(reading, host)).run
+    if isinstance(host, LiftedHost):
+        return LiftedEngine(host, settings, cuts).run
     return engine_by_parts(host, settings, cuts).run
 
 

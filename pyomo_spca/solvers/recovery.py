@@ -13,7 +13,7 @@ from pyomo_spca.core.host.feasibility import broken_rows, conic_slack
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.scaling import typical_sizes
 from pyomo_spca.reader.reading import Reading
-from pyomo_spca.transformations.base import formulation_type
+from pyomo_spca.transformations.base import formulation_of, formulation_type
 
 
 def user_values(reading: Reading, point: Floats) -> tuple[ComponentMap, list[tuple[Any, bool]]]:
@@ -23,6 +23,14 @@ def user_values(reading: Reading, point: Floats) -> tuple[ComponentMap, list[tup
         formulation = formulation_type(block)
         if formulation is not None and formulation.LIFTS and formulation.is_exact(block):
             ranks.append((block, _recover(reading, point, values, block)))
+    for block, columns in zip(reading.blocks, reading.model.blocks, strict=True):
+        if columns.lifted.size:
+            ranks.append((block, _recover(reading, point, values, block)))
+        elif block.formulation is not None:
+            x = np.array([values[entry] for entry in block.loading.values()])
+            entries = np.outer(x, x)[np.triu_indices(len(x))] + 0.0
+            values.update(zip(formulation_of(block).entry.values(), entries.tolist(), strict=True))
+            ranks.append((block, True))
     return values, ranks
 
 

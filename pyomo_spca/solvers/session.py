@@ -16,6 +16,7 @@ from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.log import logged
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.progress import Progress
+from pyomo_spca.core.conic.lifted_host import LiftedHost
 from pyomo_spca.core.host.master import Master
 from pyomo_spca.core.host.model import LinearModel
 from pyomo_spca.core.host.progress import ModelProgress
@@ -93,7 +94,8 @@ class Session:
 
     def _start(self, model: LinearModel) -> None:
         self.progress = self._new_progress(model, self._tolerance, self._settings.clock)
-        self.host = new_host(self.progress, self._new_master)
+        is_lifted = any(block.lifted.size for block in model.blocks)
+        self.host = (LiftedHost if is_lifted else new_host)(self.progress, self._new_master)
 
 
 def outcome_of(

@@ -38,7 +38,7 @@ class Tangents:
             CertifiedProgram(model, progress.tolerance, progress.clock),
             host.box_around(point),
         )
-        if reading.nonlinear:
+        if reading.is_conic:
             box = point, point  # The cones would not survive a move.
         best, farthest = None, np.zeros(len(self._terms))
         turns = np.array([term.curve.turn for term in self._terms])

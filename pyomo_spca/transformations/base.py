@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -34,6 +35,8 @@ class Record:
     rows: list[str] = field(default_factory=list)
     #: The `selected` variables that it relaxed, each with its former domain.
     domains: list[tuple[Any, Any]] = field(default_factory=list)
+    #: The expression of each of its rows, which any edit replaces. Version 0.1 kept none.
+    expressions: list[Any] | None = None
 
 
 def formulation_of(block: SparsePCABlockData) -> Any:
@@ -53,10 +56,24 @@ def formulation_type(block: SparsePCABlockData) -> type[Formulation] | None:
     return formulation
 
 
+def is_untouched(block: SparsePCABlockData) -> bool:
+    """Say whether all the rows that a formulation wrote are active, and as it wrote them."""
+    rows = formulation_of(block)
+    if rows is None or not rows.active or (written := rows.record.expressions) is None:
+        return False
+    now = _active_expressions(rows)
+    return len(now) == len(written) and all(map(operator.is_, now, written))
+
+
+def _active_expressions(rows: Any) -> list[Any]:
+    components = filter(is_written, rows.component_objects(pyo.Constraint, descend_into=False))
+    return [row.expr for component in components for row in component.values() if row.active]
+
+
 def is_cone_of_formulation(row: Any) -> bool:
     """Say whether a row is a PSDCone, or one of a lifted formulation, whose rows are convex."""
     owner = row.parent_block().parent_block()
-    formulation = _is_ours(row.parent_component()) and formulation_type(owner)
+    formulation = is_written(row.parent_component()) and formulation_type(owner)
     return isinstance(row, PSDCone) or bool(formulation and formulation.LIFTS)
 
 
@@ -65,7 +82,8 @@ def _is_guard(component: Any) -> bool:
     return isinstance(owner, SparsePCABlockData) and component is owner.component("guard")
 
 
-def _is_ours(component: Any) -> bool:
+def is_written(component: Any) -> bool:
+    """Say whether a formulation wrote a component of rows."""
     record = getattr(component.parent_block(), "record", None)
     return isinstance(record, Record) and component.local_name in record.rows
 
@@ -117,6 +135,14 @@ class Formulation(Transformation):
     @classmethod
     def is_exact(cls, block: SparsePCABlockData) -> bool:
         """Say whether the formulation, as it was applied to a block, is no relaxation."""
+        return False
+
+    @classmethod
+    def equals_block(cls, block: SparsePCABlockData) -> bool:
+        """Say whether the rows now mean just the block, with `lifted` a mixture of its xx'.
+
+        spca.oa then leaves them unread, and uses all that it has for untransformed blocks.
+        """
         return False
 
     @classmethod
@@ -220,6 +246,7 @@ class Formulation(Transformation):
             # Stale loadings would pass for part of the next solution.
             block.loading.set_values(dict.fromkeys(block.loading))
         rows.record.rows = list(rows.component_map(pyo.Constraint))
+        rows.record.expressions = _active_expressions(rows)
         block.formulation = self.NAME
         block.guard.deactivate()
 
@@ -303,7 +330,7 @@ def _uses(model: Any, variables: Iterable[Any], active: bool | None) -> Iterator
     wanted = set(map(id, variables))
     kinds = (pyo.Constraint, pyo.Objective, pyo.SOSConstraint, pyo.LogicalConstraint)
     for component in model.component_objects(kinds, active=active, descend_into=_CONTAINERS):
-        if _is_ours(component) or _is_guard(component):
+        if is_written(component) or _is_guard(component):
             continue
         for row in component.values():
             if row.active or not active:

@@ -84,14 +84,13 @@ class Lifting:
         rows, size = self.rows, self.size
         triangle = [(i, j) for i in range(size) for j in range(i, size)]
         rows.triangle = self._index_set(triangle)
-        least = 0 if self.block.nonnegative else -0.5
-        rows.entry = pyo.Var(rows.triangle, bounds=(least, 0.5), initialize=0)
+        rows.entry = pyo.Var(rows.triangle, bounds=entry_bounds(self.block, False), initialize=0)
         entries: list[list[Any]] = [[None] * size for _ in range(size)]
         for (i, j), entry in zip(triangle, rows.entry.values(), strict=True):
             entries[i][j] = entries[j][i] = entry
         for i in range(size):
             # Cone solvers need the explicit 0, and Ipopt a start inside the cones.
-            entries[i][i].bounds = (0, 1)
+            entries[i][i].bounds = entry_bounds(self.block, True)
             entries[i][i].value = 1 / size
         rows.lifted = pyo.Reference(
             {self._keys[i][j]: entries[i][j] for i in range(size) for j in range(size)},
@@ -104,6 +103,11 @@ class Lifting:
     def _inner_product(self) -> Any:
         sigma = self.block.matrix.rows(slice(None))
         return symmetric_sum(sigma, self.entries)
+
+
+def entry_bounds(block: SparsePCABlockData, is_diagonal: bool) -> tuple[float, float]:
+    """Return the range of x_i x_j for a unit vector x."""
+    return (0, 1) if is_diagonal else (0 if block.nonnegative else -0.5, 0.5)
 
 
 def symmetric_sum(weights: Any, entries: list[list[Any]]) -> Any:

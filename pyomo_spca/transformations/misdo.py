@@ -17,7 +17,8 @@ from pyomo.common.config import Bool, ConfigValue
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 
 from pyomo_spca.block import SparsePCABlockData
-from pyomo_spca.transformations.base import Formulation, formulation_of
+from pyomo_spca.guard import is_substituted
+from pyomo_spca.transformations.base import Formulation, formulation_of, is_untouched
 from pyomo_spca.transformations.lifting import Lifting
 from pyomo_spca.transformations.psd_cone import PSDCone
 
@@ -40,6 +41,18 @@ class MisdoTransformation(Formulation):
     @classmethod
     def is_exact(cls, block: SparsePCABlockData) -> bool:
         return bool(formulation_of(block).record.options["integer"])
+
+    @classmethod
+    def equals_block(cls, block: SparsePCABlockData) -> bool:
+        return (
+            is_untouched(block)
+            and cls.is_exact(block)
+            and not is_substituted(block)
+            and all(
+                z.value in (0, 1) if z.fixed else z.is_integer() for z in block.selected.values()
+            )
+            and all(entry.is_continuous() for entry in formulation_of(block).entry.values())
+        )
 
     def check(self, block: SparsePCABlockData, options: dict[str, Any]) -> None:
         if block.nonnegative and options["integer"]:

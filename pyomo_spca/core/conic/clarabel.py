@@ -107,6 +107,7 @@ def solve_conic(
     return ConicSolution(
         point if is_feasible else None,
         _bound(boxed, cones, members, in_rows, clock),
+        in_rows,
         members=members,
         iterations=found.iterations,
     )

@@ -26,6 +26,9 @@ _HEAVY, _LEAST_HEAVY = 2, 500
 class Host:
     """Solves the linear part of a model. Each program is built when it is first needed."""
 
+    #: Whether `complete` answers for a stricter model than the rows and the blocks describe.
+    is_relaxation = False
+
     def __init__(self, progress: ModelProgress, new_master: Callable[[], Master]) -> None:
         self.progress, self.model = progress, progress.model
         model, self.new_master = progress.model, new_master
@@ -45,10 +48,15 @@ class Host:
         self.is_other_integer = model.is_integer & ~model.is_selection
 
     @property
+    def allows_reductions(self) -> bool:
+        """Whether a method may keep just one optimum of the rows and the blocks."""
+        return not (self.progress.is_pool or self.is_relaxation)
+
+    @property
     def is_plain(self) -> bool:
         """Whether the model only pushes one block's variance one way, up to units and fixings."""
         model = self.model
-        if self.progress.is_pool or len(model.blocks) != 1:
+        if not self.allows_reductions or len(model.blocks) != 1:
             return False
         if model.rows.shape != (1, model.blocks[0].matrix.size + 1):
             return False

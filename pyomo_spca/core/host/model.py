@@ -33,6 +33,8 @@ class BlockColumns:
     magnitude: float
     #: The column of each feature's loading, if the model uses any of them.
     loading: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    #: The column of each entry of the lifted matrix, if the model uses any. They are hidden uses.
+    lifted: Ints = field(default_factory=lambda: np.empty((0, 0), np.int64))
 
     @property
     def matrix(self) -> Matrix:
@@ -51,8 +53,8 @@ class BlockColumns:
 
     def moved(self, place: Ints) -> BlockColumns:
         """Return the block after each column j has moved to place[j]."""
-        selected, loading = place[self.selected], place[self.loading]
-        return replace(self, selected=selected, variance=int(place[self.variance]), loading=loading)
+        arrays = {name: place[getattr(self, name)] for name in ("selected", "loading", "lifted")}
+        return replace(self, variance=int(place[self.variance]), **arrays)
 
     def support(self, point: Floats) -> Ints:
         """Return the features that a point selects."""

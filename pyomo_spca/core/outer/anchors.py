@@ -11,10 +11,12 @@ import math
 from collections import defaultdict
 
 import numpy as np
+import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
 from pyomo_spca.core.common.tolerances import MASTER_MARGIN, SUM_ERROR, WIDEST_SPREAD
 from pyomo_spca.core.host.master import Cut as Row
+from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.host.sides import VarianceSide
 from pyomo_spca.core.outer.cuts import is_violated
@@ -33,14 +35,21 @@ class AnchorSeparator(SideSeparator):
     """The columns of s start at `first_column`."""
 
     def __init__(
-        self, family: CutFamily, side: VarianceSide, progress: ModelProgress, first_column: int
+        self,
+        family: CutFamily,
+        side: VarianceSide,
+        progress: ModelProgress,
+        first_column: int,
+        is_lazy: bool = False,
     ) -> None:
+        """A lazy master may never end a solve before the last, so it gets all its rows at once."""
         super().__init__(family, side, progress)
         self._picks = first_column + np.arange(len(side.block.selected))
         #: The most that θ can be under each anchor.
         self._limits = np.full(len(self._picks), math.inf)
         #: The cuts that are not constant, by anchor: the initial ones, and those on it alone.
         self._known: defaultdict[int | None, list[Cut]] = defaultdict(list)
+        self._first_count = _EAGER_ENTRIES // len(self._picks) if is_lazy else _FIRST_ANCHORS
         self._asked: set[int] = set()
         self._floor, self._has_rest = -math.inf, False
 
@@ -48,7 +57,7 @@ class AnchorSeparator(SideSeparator):
         """Return Σ s = 1, s <= z, θ <= limits's, and the rows of the most promising anchors."""
         picks, block = self._picks, self.side.block
         self._learn(self._cuts())
-        rows = [self._switched(cut) for cut in self._leading_cuts(_FIRST_ANCHORS)]
+        rows = [self._switched(cut) for cut in self._leading_cuts(self._first_count)]
         self._lower_ceiling(float(self._limits.max()))
         ones, link = np.ones(len(picks)), np.array([1.0, -1.0])
         rows += [Row(picks, ones, 1.0, "structure"), Row(picks, -ones, -1.0, "structure")]
@@ -95,15 +104,14 @@ class AnchorSeparator(SideSeparator):
 
     def _current_floor(self) -> float:
         """Return the least θ of a point that is as good as the incumbent, less a margin."""
-        progress, sign = self._progress, self.side.sign
-        floor, prices = -progress.ceiling(self._column, -sign), progress.model.objective
-        if progress.point is not None and (price := sign * prices[self._column]) > 0:
-            ends = np.where(prices > 0, progress.upper, np.where(prices < 0, progress.lower, 0))
-            ends[self._column] = progress.point[self._column]
-            gains = prices * (ends - progress.point)
-            rounding = SUM_ERROR * (np.abs(gains).sum() + np.abs(prices) @ np.abs(progress.point))
-            floor = max(floor, sign * ends[self._column] - (gains.sum() + rounding) / price)
-        return float(floor) - 10 * MASTER_MARGIN
+        progress, model = self._progress, self._progress.model
+        if progress.point is not None:
+            terms = model.objective * progress.point
+            least = terms.sum() - SUM_ERROR * np.abs(terms).sum()
+            model = model.with_rows(sp.csr_array(-model.objective[None]), np.array([-least]))
+        lower, upper = implied_box(model, progress.lower, progress.upper)
+        floor = lower[self._column] if self.side.sign > 0 else -upper[self._column]
+        return float(min(floor, self.ceiling())) - 10 * MASTER_MARGIN
 
     def _learn(self, cuts: list[Cut]) -> None:
         for cut in cuts:

@@ -33,12 +33,14 @@ def is_violated(cut: Cut, point: Floats) -> bool:
 def exclusion_cut(blocks: tuple[BlockColumns, ...], supports: list[Ints]) -> Cut:
     """Return the row that forbids one combination of supports, and no other."""
     columns, coefficients = [], []
-    for block, support in zip(blocks, supports, strict=True):
+    # Blocks may share their selection, and a row must not name a column twice.
+    pairs = {pair[0].selected[0]: pair for pair in zip(blocks, supports, strict=True)}.values()
+    for block, support in pairs:
         signs = np.full(len(block.selected), -1.0)
         signs[support] = 1
         # A full support cannot be extended, so the other features need no term.
         used = support if len(support) == block.k else slice(None)
         columns.append(block.selected[used])
         coefficients.append(signs[used])
-    size = sum(map(len, supports))
+    size = sum(len(support) for _, support in pairs)
     return Cut(np.concatenate(columns), np.concatenate(coefficients), size - 1.0, "exclusion")

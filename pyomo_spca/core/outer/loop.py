@@ -124,7 +124,9 @@ class OuterApproximation(Method):
         progress, families, separators = self._progress, self._families, list[Separator]()
         for family in (family for family in families if family.has_anchors):
             first_column = self._width + self._extra_columns
-            self._anchored.append(AnchorSeparator(family, side, progress, first_column))
+            self._anchored.append(
+                AnchorSeparator(family, side, progress, first_column, self._master.is_lazy)
+            )
             separators.append(self._anchored[-1])
             self._extra_columns += side.block.matrix.size
         # One family must be tight at each support, and that one also cuts off the neighbours.
@@ -202,7 +204,9 @@ class OuterApproximation(Method):
         progress, known = self._progress, self._progress.point
         bound = max(self._conditioned.bound(result.bound), self._excluded_bound)
         # Only an incumbent that the master could have chosen can expose a wrong bound.
-        is_covered = known is not None and self._master_allows(known)
+        is_covered = (
+            known is not None and self._master_allows(known) and not self._host.is_relaxation
+        )
         (progress.prove if is_covered else progress.prove_of_better)(bound, SOURCE)
 
     def _master_allows(self, point: Floats) -> bool:
