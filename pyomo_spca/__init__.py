@@ -11,6 +11,9 @@ from pyomo_spca.analysis.single import sparse_pca_path as sparse_pca_path
 from pyomo_spca.block import SparsePCABlock as SparsePCABlock
 from pyomo_spca.core.common.errors import InvalidBoundError as InvalidBoundError
 from pyomo_spca.core.common.errors import MasterError as MasterError
+from pyomo_spca.files import write_cbf as write_cbf
+from pyomo_spca.infeasibility import Conflict as Conflict
+from pyomo_spca.infeasibility import explain_infeasibility as explain_infeasibility
 from pyomo_spca.result import SparseComponentsResult as SparseComponentsResult
 from pyomo_spca.result import SparsePCAPath as SparsePCAPath
 from pyomo_spca.result import SparsePCAResult as SparsePCAResult

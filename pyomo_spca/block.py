@@ -21,7 +21,7 @@ from pyomo_spca.core.common.options import read_cardinality, read_flag, refuse_u
 from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY
 from pyomo_spca.core.inputs.matrices import is_indexed_by_pairs, read_matrix
 from pyomo_spca.core.matrix import Matrix
-from pyomo_spca.guard import guard_row, is_substituted
+from pyomo_spca.guard import GUARD_ROW, guard_row, is_substituted
 
 _MATRIX_OPTIONS = ("sigma", "data", "standardize", "features", "weights")
 _KEYWORDS = (*_MATRIX_OPTIONS, "k", "nonnegative", "rule", "name", "doc", "concrete", "dense")
@@ -48,6 +48,12 @@ class SparsePCABlockData(BlockData):
         """The most that k allows now, checked, and no more than the number of features."""
         return min(most_of(self.k, f"{self.name}.k"), self.matrix.size)
 
+    @property
+    def guard(self) -> Any:
+        """The row that stock solvers refuse, or None if it was renamed. It once had this name."""
+        row = self.component(GUARD_ROW)
+        return self.component("guard") if row is None else row
+
     def set_matrix(
         self, *, sigma: Any = None, data: Any = None, standardize: bool = False, weights: Any = None
     ) -> None:
@@ -65,9 +71,9 @@ class SparsePCABlockData(BlockData):
                 f"the matrix of {self.name} cannot be replaced, because {user} may have copied "
                 "numbers from the old one. Call set_matrix first, as on a clone kept from before."
             )
-        old_bounds = _variance_bounds(self.matrix)
+        old_bounds = variance_bounds(self.matrix)
         self.__dict__["matrix"] = matrix
-        ends = zip(self.variance.bounds, old_bounds, _variance_bounds(matrix), strict=True)
+        ends = zip(self.variance.bounds, old_bounds, variance_bounds(matrix), strict=True)
         for set_end, (end, old, new) in zip(
             (self.variance.setlb, self.variance.setub), ends, strict=True
         ):
@@ -100,9 +106,9 @@ class SparsePCABlockData(BlockData):
             self.k = pyo.Param(initialize=k, mutable=True, within=pyo.Any, validate=_validate_k)
         self.selected = pyo.Var(self.features, domain=pyo.Binary)
         self.loading = pyo.Var(self.features, bounds=(0 if nonnegative else -1, 1))
-        self.variance = pyo.Var(bounds=_variance_bounds(matrix))
+        self.variance = pyo.Var(bounds=variance_bounds(matrix))
         self.guard_argument = _NeverFixedVar(initialize=0, bounds=(0, 1))
-        self.guard = pyo.Constraint(expr=self._guard_row())
+        self.add_component(GUARD_ROW, pyo.Constraint(expr=self._guard_row()))
 
 
 class SparsePCABlock(pyo.Block):
@@ -282,8 +288,11 @@ def _disjuncts(root: BlockData) -> Iterator[BlockData]:
             yield from _disjuncts(child)
 
 
-class _NeverFixedVar(ScalarVar):
-    """A variable that `fix_all_vars` cannot fix. Writers would evaluate a fixed guard away."""
+class SparsePCABlock_needs_the_solver_spca_oa_or_an_spca_transformation(ScalarVar):
+    """A variable that `fix_all_vars` cannot fix. Writers would evaluate a fixed guard away.
+
+    SCIP's interfaces quote the name of its class when they refuse a block.
+    """
 
     @property
     def fixed(self) -> bool:
@@ -292,6 +301,10 @@ class _NeverFixedVar(ScalarVar):
     @fixed.setter
     def fixed(self, _: bool) -> None:
         pass
+
+
+#: Stored models name it so.
+_NeverFixedVar = SparsePCABlock_needs_the_solver_spca_oa_or_an_spca_transformation
 
 
 def _build_block(block: SparsePCABlockData, *_: Any) -> None:
@@ -345,7 +358,8 @@ def most_of(k: Any, name: str) -> int:
     return max(math.floor(k.ub + INPUT_INTEGRALITY), 1)
 
 
-def _variance_bounds(matrix: Matrix) -> tuple[float, float]:
+def variance_bounds(matrix: Matrix) -> tuple[float, float]:
+    """Return the bounds that a block gives its variance."""
     least, most = matrix.variance_range
     margin = _BOUND_MARGIN * (max(abs(least), abs(most)) or 1.0)
     return least - margin, most + margin
@@ -372,7 +386,7 @@ def _user_of_old_matrix(block: SparsePCABlockData) -> str | None:
         copier = next((p for p in parents if _copies_bounds(p)), None)
         if copier is not None and any(v is block.variance for v in identify_variables(row.expr)):
             return str(copier.name)
-    ours = set(_variance_bounds(block.matrix))
+    ours = set(variance_bounds(block.matrix))
     variances = {
         id(b.component("variance"))
         for b in model.block_data_objects()

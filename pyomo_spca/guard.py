@@ -18,6 +18,8 @@ from pyomo.core.expr.numeric_expr import SumExpression, UnaryFunctionExpression
 
 #: Stock solvers quote this name when they refuse a block, so it carries the remedy.
 GUARD_FUNCTION = "SparsePCABlock_needs_the_solver_spca_oa_or_an_spca_transformation"
+#: The LP and MPS writers quote the name of the row instead.
+GUARD_ROW = "needs_the_solver_spca_oa_or_an_spca_transformation"
 #: What Pyomo's substituting transformations leave on a model.
 _TRACES = ("component_scaling_factor_map", "_var_aggregator_info")
 
@@ -61,7 +63,7 @@ def find_guard(block: Any) -> tuple[Any, Any]:
         if not row.is_indexed() and (call := find_function(row.expr, GUARD_FUNCTION)) is not None:
             return row, call
     raise IncompatibleModelError(
-        f"the row {block.name}.guard is gone, or a transformation has replaced it. Solve the "
+        f"the guard row of {block.name} is gone, or a transformation has replaced it. Solve the "
         "model without that transformation."
     )
 
@@ -88,7 +90,7 @@ def read_guard(block: Any) -> BlockTerms:
 def is_substituted(block: Any) -> bool:
     """Say whether a transformation has put anything in place of one of a block's variables."""
     terms = read_guard(block)
-    if block.component("guard") is None:
+    if block.guard is None:
         return True
     own = [block.variance, *block.selected.values(), *block.loading.values()]
     # Aggregation passes over an inactive guard.

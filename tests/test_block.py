@@ -90,9 +90,7 @@ def test_a_stock_solver_fails_loudly(name, formulation, require_solver):
     if formulation:
         transformed(m, formulation)
     solver = pyo.SolverFactory(require_solver(name))
-    with pytest.raises(
-        Exception, match=r"guard|semidefinite|_needs_the_solver_|degree None|_NeverFixedVar"
-    ):
+    with pytest.raises(Exception, match=r"semidefinite|needs_the_solver_|degree None"):
         solver.solve(m)
 
 

@@ -33,6 +33,10 @@ class LiftedEngine:
         self._patience = _FIRST_PATIENCE
         self._relax()
 
+    def _relax(self) -> None:
+        self._value, self._done = self._host.progress.value, 0.0
+        self._engine = Engine(_RelaxedHost(self._host), self._settings, self._cuts)
+
     def run(self, work: float = math.inf) -> float:
         """Do about so much work, and return how much it was: none if all methods are spent."""
         progress, total = self._host.progress, 0.0
@@ -45,10 +49,6 @@ class LiftedEngine:
                 break
             total, self._done = total + spent, self._done + spent
         return total
-
-    def _relax(self) -> None:
-        self._value, self._done = self._host.progress.value, 0.0
-        self._engine = Engine(_RelaxedHost(self._host), self._settings, self._cuts)
 
 
 class _RelaxedHost(Host):

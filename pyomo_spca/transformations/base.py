@@ -79,7 +79,7 @@ def is_cone_of_formulation(row: Any) -> bool:
 
 def _is_guard(component: Any) -> bool:
     owner = component.parent_block()
-    return isinstance(owner, SparsePCABlockData) and component is owner.component("guard")
+    return isinstance(owner, SparsePCABlockData) and component is owner.guard
 
 
 def is_written(component: Any) -> bool:
