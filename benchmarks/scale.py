@@ -90,11 +90,11 @@ def gaps():
         cells = []
         for k in (50, 100, 200):
             result = sparse_pca(sigma=load_sigma(name), k=k, time_limit=30) if k < p else None
-            cells.append(_ending(result) if result else "-")
+            cells.append(ending(result) if result else "-")
         print_row(name, p, *cells)
 
 
-def _ending(result):
+def ending(result):
     return f"{result.seconds:.2f} s" if result.status == "optimal" else f"gap {result.gap:.2%}"
 
 
@@ -103,7 +103,7 @@ def pure_noise():
     print_header("seed", "k = 10", "k = 20")
     for seed in range(5):
         results = [sparse_pca(sigma=noise(seed), k=k, time_limit=30) for k in (10, 20)]
-        print_row(seed, *map(_ending, results))
+        print_row(seed, *map(ending, results))
 
 
 def time_limits():

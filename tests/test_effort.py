@@ -65,12 +65,19 @@ def host_model(add_rows):
         (clusters(400), 20, {}, 44),
         (correlations(60, rows=100), 7, {}, 670),
         (correlations(60, rows=100), 7, {"nonnegative": True}, 750),
+        (correlations(100, rows=100), 12, {}, 4_000),
     ],
 )
 def test_plain_solves(sigma, k, options, limit):
     result = sparse_pca(sigma=sigma, k=k, **options)
     assert result.status == "optimal"
     assert result.nodes <= limit
+
+
+def test_the_least_variance_of_correlated_features():
+    info = solve(plain_model(clusters(60), 8, pyo.minimize)).extra_info
+    assert info.status == "optimal"
+    assert info.nodes_by_part["search"] <= 8_600
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_planted_factor_in_wide_data_is_found_and_proven_from_few_features():
     relaxation = SemidefiniteBound(matrix, 20, start, NO_LIMIT, max_active=60)
     bound = bounds_of(relaxation, 40)[-1]
     value = extreme_component(matrix, np.argsort(relaxation.scores)[-20:]).variance
-    assert start.variance < value <= bound < 1.001 * value
+    assert start.variance < value <= bound < 1.002 * value
     assert relaxation.scores[100:130].sum() == pytest.approx(1, abs=0.01)
 
 

@@ -1,102 +1,109 @@
-"""Branch on top of the semidefinite bound, where the main tree's bounds are too weak to help.
+"""A tree whose nodes also get the semidefinite bound, which sees the signs of the entries.
 
-As in the main tree, fixed features F are eliminated at a level τ: a support F + T exceeds τ
-exactly when the Schur complement B does on T. So a node is a smaller problem of the same kind,
-and it is closed once the semidefinite bound of B is at most τ.
+Such a node costs as much as a hundred of the main tree's, and on a matrix without structure it
+replaces many thousands. The main tree still bounds each node first: it drops candidates, closes the
+easy nodes, and recognises the leaves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from pyomo_spca.core.bounds.semidefinite import SemidefiniteBound
-from pyomo_spca.core.common.arrays import Floats, Ints
-from pyomo_spca.core.common.progress import Progress
-from pyomo_spca.core.matrix import DenseMatrix
-from pyomo_spca.core.methods.proof import LevelSearch
-from pyomo_spca.core.support.local_search import first_component
+from pyomo_spca.core.bounds.node_relaxation import NodeRelaxation, WarmStart, scaled_links
+from pyomo_spca.core.common.arrays import Floats
+from pyomo_spca.core.common.clock import Clock
+from pyomo_spca.core.tree.tree import Node, Space, Tree
 
-_WORK_PER_NODE = 1_000_000
-#: A node is split once its bound, falling at its latest rate, would need this many more tries.
-_PATIENCE = 4
+#: A node with more candidates, or fewer picks, is left to the main tree's bound.
+MAX_CANDIDATES, _MIN_PICKS = 1100, 3
+#: Beyond this many entries in all, the shallowest open nodes lose their warm starts.
+_STORED_ENTRIES = 2**24
+_WORK_PER_NODE = 40_000
 
 
-class RelaxedTree(LevelSearch[Ints]):
-    """A depth-first search for k features whose λmax reaches the level. They go to `offer`."""
+class RelaxedTree:
+    """Searches the space of a plain problem as a `Forest` does, on one core.
 
-    name = "semidefinite"
+    The relaxation is that of the first condition.
+    """
 
-    def __init__(
-        self, progress: Progress[Any], entries: Floats, k: int, offer: Callable[[Ints], Any]
-    ) -> None:
-        super().__init__(progress)
-        self._entries, self._k, self._offer = entries, k, offer
-        #: The fixed features and the candidates of each open node.
-        self._open: list[tuple[Ints, Ints]] = []
-        self._steps: Iterator[Ints | None] | None = None
-        self._work = 0
-
-    @property
-    def work(self) -> float:
-        return self._work
+    def __init__(self, space: Space, clock: Clock, counts: Counter[str]) -> None:
+        """The nodes visited are also added to `counts`."""
+        self._space, self._clock, self._counts = space, clock, counts
+        self._tree = Tree(space, clock)
+        self._open: list[tuple[Node, WarmStart | None]] = []
+        self._leaf: Floats | None = None
+        self.work = 0.0
 
     @property
     def is_closed(self) -> bool:
-        return not self._open
+        """Whether every node is closed and every leaf dismissed."""
+        return not self._open and self._leaf is None
 
-    def restart(self) -> None:
-        features = np.arange(len(self._entries))
-        self._open, self._steps = [(features[:0], features)], None
+    def start(self, lower: Floats, upper: Floats) -> None:
+        """Begin a new search of this box."""
+        self._open, self._leaf = [(self._space.root(lower, upper), None)], None
 
-    def next_leaf(self, level: float, work: float) -> Ints | None:
-        stop = self._work + work
-        while self._open and self._work < stop and not self.progress.clock.expired:
-            self._steps = self._steps or self._visit(level)
-            try:
-                if (support := next(self._steps)) is not None:
-                    return support
-            except StopIteration:
-                self._steps = None
-        return None
+    def restrict(self, column: int, lower: float) -> None:
+        """Raise one column's lower bound in every open node."""
+        for node, _ in self._open:
+            node.lower[column] = max(node.lower[column], lower)
 
-    def settle(self, leaf: Ints, level: float) -> None:
-        # Its node stays open, and is visited again at the higher level that this brings.
-        self._offer(leaf)
+    def next_leaf(self, work: float) -> Any:
+        """As `Forest.next_leaf`. A node in progress is finished."""
+        stop = self.work + work
+        while self._leaf is None and self._open and self.work < stop and not self._clock.expired:
+            # The node is replaced in one step, so that Ctrl-C cannot lose it.
+            self._open[-1:] = self._visit(*self._open[-1])
+            self._forget_starts()
+        return self._leaf
 
-    def _visit(self, level: float) -> Iterator[Ints | None]:
-        fixed, candidates = self._open[-1]
-        picks = min(self._k - len(fixed), len(candidates))
-        self._work += _WORK_PER_NODE
-        pivots, vectors = np.linalg.eigh(self._entries[np.ix_(fixed, fixed)])
-        if (pivots >= level).any():
-            yield fixed
-            return
-        coupling = (vectors / np.sqrt(level - pivots)).T @ self._entries[np.ix_(fixed, candidates)]
-        schur = self._entries[np.ix_(candidates, candidates)] + coupling.T @ coupling
-        if picks:
-            matrix = DenseMatrix(schur, range(len(candidates)))
-            start = first_component(matrix, picks, self.progress.clock)
-            if start.variance >= level:
-                yield np.union1d(fixed, candidates[start.support])
-                return
-            relaxation = SemidefiniteBound(matrix, picks, start, self.progress.clock)
-            yield from self._tighten(relaxation, level)
-            if not relaxation.bound <= level:
-                at = int(relaxation.scores.argmax())
-                others = np.delete(candidates, at)
-                self._open[-1:] = [(fixed, others), (np.append(fixed, candidates[at]), others)]
-                return
-        self._open.pop()
+    def dismiss_leaf(self) -> None:
+        """Record that the last leaf has been dealt with."""
+        self._leaf = None
 
-    def _tighten(self, relaxation: SemidefiniteBound, level: float) -> Iterator[None]:
-        while not (relaxation.converged or relaxation.bound <= level):
-            trend = relaxation.history[-2:]
-            if len(trend) == 2 and trend[1] - level > _PATIENCE * (trend[0] - trend[1]):
-                return
-            done = relaxation.iterations
-            relaxation.step()
-            self._work += relaxation.work_per_iteration * (relaxation.iterations - done)
-            yield None
+    def _visit(self, node: Node, start: WarmStart | None) -> list[tuple[Node, WarmStart | None]]:
+        work_before = self._tree.work
+        self._leaf, children = self._tree.expand(node)
+        self.work += _WORK_PER_NODE + self._tree.work - work_before
+        self._counts["search"] += 1
+        if len(children) == 2:
+            # The node as the main tree has reduced it.
+            node = children[0]._replace(upper=children[1].upper)
+            if (relaxation := self._relax(node, start)) is not None:
+                is_closed = relaxation.closes(self._clock)
+                self.work += relaxation.work
+                if is_closed:
+                    return []
+                children, start = _split(node, relaxation.heaviest), relaxation.warm_start()
+        return [(child, start) for child in children]
+
+    def _relax(self, node: Node, start: WarmStart | None) -> NodeRelaxation | None:
+        condition = self._space.conditions[0]
+        lower, upper = node.lower[condition.selected], node.upper[condition.selected]
+        fixed, candidates = np.flatnonzero(lower), np.flatnonzero(lower < upper)
+        picks, bounding = min(condition.k - len(fixed), len(candidates)), condition.matrix
+        if len(candidates) > MAX_CANDIDATES or picks < _MIN_PICKS:
+            return None
+        block = bounding.sign * bounding.matrix.submatrix(np.concatenate([fixed, candidates]))
+        links = scaled_links(block, len(fixed), condition.k, node.lower[condition.variance])
+        if links is None:
+            return None
+        # A matrix is clipped for nonnegative loadings, which the relaxation can use as they are.
+        return NodeRelaxation(links, candidates, picks, bounding.clipped, start)
+
+    def _forget_starts(self) -> None:
+        stored = 0
+        for at, (node, start) in reversed(list(enumerate(self._open))):
+            stored += 0 if start is None else start.lifted.size
+            if stored > _STORED_ENTRIES:
+                self._open[at] = node, None
+
+
+def _split(node: Node, feature: int) -> list[Node]:
+    dropped, selected = (Node(node.lower.copy(), node.upper.copy(), node.weights) for _ in range(2))
+    dropped.upper[feature], selected.lower[feature] = 0.0, 1.0
+    return [dropped, selected]

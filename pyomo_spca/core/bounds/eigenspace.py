@@ -33,6 +33,15 @@ def estimate_largest_eigenvalue(array: Floats, vectors: Floats) -> tuple[float, 
     return estimates[-1], 3 * (estimates[-1] - estimates[-2])
 
 
+def cholesky_factor(array: Floats) -> Floats | None:
+    """Return the lower factor, or None if the array is not positive definite."""
+    try:
+        factor: Any = np.linalg.cholesky(array)
+    except np.linalg.LinAlgError:
+        return None
+    return factor if np.isfinite(factor.diagonal()).all() else None
+
+
 def prove_eigenvalue_bound(array: Floats, levels: list[float]) -> Iterator[float]:
     """Try each level in turn as a bound on λmax. Yield inf for a failure, and stop at a proof.
 
@@ -43,11 +52,7 @@ def prove_eigenvalue_bound(array: Floats, levels: list[float]) -> Iterator[float
     shifted = -array
     for level in levels:
         np.fill_diagonal(shifted, level - array.diagonal())
-        try:
-            pivots = np.linalg.cholesky(shifted).diagonal()
-        except np.linalg.LinAlgError:
-            pivots = np.array(np.nan)
-        if np.isfinite(pivots).all():
+        if cholesky_factor(shifted) is not None:
             yield level + float(2 * (size + 1) * np.finfo(float).eps * shifted.trace())
             return
         yield np.inf

@@ -18,7 +18,8 @@ from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Scheduler
 from pyomo_spca.core.plain.heuristic import MultiStart
 from pyomo_spca.core.plain.problem import Problem
-from pyomo_spca.core.plain.semidefinite import RelaxedLadder, Semidefinite
+from pyomo_spca.core.plain.relaxed_search import RelaxedLadder, RelaxedProof
+from pyomo_spca.core.plain.semidefinite import Semidefinite
 from pyomo_spca.core.plain.spectrum import Spectrum
 from pyomo_spca.core.plain.tree_search import PlainTree, plain_box, plain_space
 from pyomo_spca.core.support.base import Component
@@ -104,12 +105,14 @@ class PlainSearch:
 
     @cached_property
     def _scheduler(self) -> Scheduler:
+        relaxed = RelaxedProof(self.problem, self.progress, self._space, self.heuristic)
         methods = [
             self.heuristic,
             Spectrum(self.problem, self.progress),
             self._semidefinite,
-            RelaxedLadder(self.problem, self.progress, self._semidefinite, self.heuristic),
+            RelaxedLadder(self.progress, relaxed, self._semidefinite),
             Ladder(self.progress, self._new_tree),
             Proof(self._new_tree()),
+            relaxed,
         ]
         return Scheduler(self.progress, methods)

@@ -1,14 +1,13 @@
-"""Run the semidefinite bound beside a plain search, and branch on it once it has slowed."""
+"""Run the semidefinite bound beside a plain search."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from pyomo_spca.core.bounds.branching import RelaxedTree
+from pyomo_spca.core.bounds.branching import MAX_CANDIDATES
 from pyomo_spca.core.bounds.semidefinite import MAX_ACTIVE_FEATURES, SemidefiniteBound
 from pyomo_spca.core.common.progress import Progress
 from pyomo_spca.core.matrix import DenseMatrix
-from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND, Method, bound_share
 from pyomo_spca.core.plain.heuristic import MultiStart
 from pyomo_spca.core.plain.problem import Problem
@@ -17,8 +16,6 @@ from pyomo_spca.core.support.base import BoundingMatrix, Component
 SOURCE = "semidefinite"
 #: The relaxation's part of the work on open bounds, when it has the best bound and otherwise.
 _LEADING_SHARE, _TRAILING_SHARE = 2.0, 0.4
-#: With more features, a node takes seconds.
-_MAX_BRANCHED = 500
 #: It has slowed once the latter half of its work gained less than this fraction of the gap.
 _SLOW = 0.1
 _SECONDS_TO_LEAD = 3.0
@@ -46,12 +43,9 @@ class Semidefinite(Method):
 
     @property
     def can_branch(self) -> bool:
-        """Whether it holds the best bound, and further steps would gain less than branching."""
-        problem, relaxation = self._problem, self._relaxation
-        if self._progress.proved_by != SOURCE or relaxation is None:
-            return False
-        is_ordinary = problem.function.is_eigenvalue and not len(problem.forced)
-        return is_ordinary and len(self._features) <= _MAX_BRANCHED and relaxation.has_slowed(_SLOW)
+        """Whether further steps would gain less than branching on the relaxation."""
+        has_slowed = self._relaxation is not None and self._relaxation.has_slowed(_SLOW)
+        return has_slowed and len(self._features) <= MAX_CANDIDATES
 
     def share(self, elapsed: float) -> float:
         progress = self._progress
@@ -109,33 +103,3 @@ class Semidefinite(Method):
         support = np.searchsorted(self._features, progress.point.support)
         start = Component(support, progress.point.weights, progress.value)
         return SemidefiniteBound(matrix, problem.support_size, start, progress.clock, clipped)
-
-
-class RelaxedLadder(Ladder):
-    """Refutes ever lower levels with a `RelaxedTree`."""
-
-    name = SOURCE
-    first_step = 0.04
-    takes_last_step = True
-
-    def __init__(
-        self,
-        problem: Problem,
-        progress: Progress[Component],
-        root: Semidefinite,
-        heuristic: MultiStart,
-    ) -> None:
-        def new_search() -> RelaxedTree:
-            allowed = np.flatnonzero(problem.allowed)
-            entries = problem.function.sign * problem.matrix.submatrix(allowed)
-            return RelaxedTree(
-                progress, entries, problem.support_size, lambda s: heuristic.offer(allowed[s])
-            )
-
-        super().__init__(progress, new_search)
-        self._root = root
-
-    def share(self, elapsed: float) -> float:
-        # It uses one core, so it gets little while the proof, which uses all, has most.
-        share = _LEADING_SHARE * bound_share(self._progress.clock, elapsed)
-        return share * super().share(elapsed) if share and self._root.can_branch else 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pyomo_spca.core.bounds.branching import RelaxedTree
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.progress import Progress
@@ -48,7 +49,11 @@ class PlainTree(LevelSearch[Floats]):
     """Its leaves are supports whose bounding matrices all reach the level."""
 
     def __init__(
-        self, problem: Problem, progress: Progress[Component], forest: Forest, heuristic: MultiStart
+        self,
+        problem: Problem,
+        progress: Progress[Component],
+        forest: Forest | RelaxedTree,
+        heuristic: MultiStart,
     ) -> None:
         super().__init__(progress)
         self._problem, self._forest, self._heuristic = problem, forest, heuristic

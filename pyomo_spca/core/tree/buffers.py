@@ -21,6 +21,8 @@ LEAF = 6  # A whole selection that no bound or row excludes.
 MAX_KNAPSACKS = 24
 #: The entries that one turn of a vectorised loop takes.
 PADDING = 16
+#: The unit of a node's `excess`.
+EXCESS_PER_PICK = 10**6
 
 
 class Rows(NamedTuple):

@@ -24,6 +24,7 @@ from pyomo_spca.core.common.compiled import subroutine
 from pyomo_spca.core.common.tolerances import SUM_ERROR
 from pyomo_spca.core.tree.buffers import (
     CLOSED,
+    EXCESS_PER_PICK,
     NEEDS_ROWS,
     OPEN,
     PADDING,
@@ -285,7 +286,7 @@ def conclude_sweep(
         return CLOSED
     # An estimate of the Perron root. Above 1, no weights will close the node.
     growth /= mass
-    state.excess = int(1e6 * m * (growth - 1.0)) if growth < 1e3 else _FAR_FROM_CLOSING
+    state.excess = int(EXCESS_PER_PICK * m * (growth - 1.0)) if growth < 1e3 else _FAR_FROM_CLOSING
 
     largest = 0.0
     for j in range(size):

@@ -16,6 +16,7 @@ from pyomo_spca.core.common.progress import Progress
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
 from pyomo_spca.core.support.base import BoundingMatrix
 from pyomo_spca.core.tree.buffers import (
+    EXCESS_PER_PICK,
     LEAF,
     NEEDS_ROWS,
     Conditions,
@@ -31,6 +32,7 @@ from pyomo_spca.core.tree.store import RowStore
 _WORK_PER_CALL = WORK_PER_SECOND // 50
 #: The fraction of the gap to which the root's bound is found.
 _BISECTION = 0.02
+_DIVE = 6
 
 
 @dataclass(frozen=True)
@@ -160,14 +162,36 @@ class Tree:
         np.maximum(lowers, lower, out=lowers)
         np.minimum(uppers, upper, out=uppers)
 
-    def closes_without_branching(self, node: Node) -> bool:
-        """Say whether bounding and dropping close a node. Its weights are improved in place."""
+    def expand(self, node: Node) -> tuple[Floats | None, list[Node]]:
+        """Bound one node, and return the leaf that it is or the nodes that replace it.
+
+        Those are none if it is closed, and itself if the clock has run out. Otherwise the first
+        drops the feature branched on, and the second selects it.
+        """
         self.load([node])
         while self._state["depth"] == 1 and not self._clock.expired:
-            if self.next_leaf(0) is not None:
-                return False
+            if (leaf := self.next_leaf(0)) is not None:
+                return leaf, []
+        return None, self.open_nodes()
+
+    def closes_without_branching(self, node: Node) -> bool:
+        """Say whether bounding and dropping close a node. Its weights are improved in place."""
+        if self.expand(node)[0] is not None:
+            return False
         node.weights[:] = self._stack.weights[0]
         return self.is_closed
+
+    def shortfall(self, node: Node) -> float:
+        """Estimate how many picks too many a node has for its bound to close it.
+
+        The weights of the root alone are too rough for that, so it is the most on a short dive.
+        """
+        most = 0
+        for _ in range(_DIVE):
+            if len(children := self.expand(node)[1]) < 2:
+                break
+            most, node = max(most, int(self._state["branch_rank"])), children[1]
+        return most / EXCESS_PER_PICK
 
     def next_leaf(self, work: float) -> Any:
         """Return the lower bounds of the next leaf that nothing excludes, or a batch of supports.
