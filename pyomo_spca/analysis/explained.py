@@ -8,18 +8,18 @@ regression on the earlier scores (Zou, Hastie and Tibshirani, 2006).
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from pyomo_spca.core.bounds.spectrum import eigenvalue_limits, spectrum_work
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.tolerances import CANCELLATION
 from pyomo_spca.core.matrix import FactoredMatrix, Matrix
+from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
 
-#: The largest matrix whose eigenvalues are computed. It takes about a second.
-_MAX_EIGENVALUES = 2500
-_SECONDS_PER_CUBED_SIZE = 1e-10
+#: The most seconds that go to the eigenvalues.
+_MAX_SECONDS = 1.6
 
 
 def score_variances(matrix: Matrix, loadings: Floats) -> tuple[Floats, Floats]:
@@ -62,12 +62,12 @@ def total_bound(
     best = min(separately, float(variances.sum())) if is_covariance else separately
     if min(variances.sum(), _eigenvalue_sum_from_below(matrix, features, loadings)) >= best:
         return best
-    eigenvalues = _eigenvalues(matrix, features, clock)
-    if eigenvalues is None:
+    seconds = spectrum_work(matrix, len(features)) / WORK_PER_SECOND
+    if seconds > min(_MAX_SECONDS, clock.remaining + 0.01):
         return best
-    rounding = len(eigenvalues) * np.finfo(float).eps * np.abs(eigenvalues).max()
-    by_spectrum = np.maximum(eigenvalues[-len(bounds) :] + rounding, 0).sum()
-    by_diagonal = (variances + max(rounding - eigenvalues[0], 0)).sum()
+    least, eigenvalues = eigenvalue_limits(matrix, features)
+    by_spectrum = np.maximum(eigenvalues[-len(bounds) :], 0).sum()
+    by_diagonal = (variances + max(-least, 0)).sum()
     return float(min(best, by_spectrum, by_diagonal))
 
 
@@ -79,16 +79,3 @@ def _eigenvalue_sum_from_below(matrix: Matrix, features: Ints, loadings: Floats)
         basis[features, : columns.shape[1]] = columns
         image = matrix.times(basis)
     return float(np.vdot(basis, image))
-
-
-def _eigenvalues(matrix: Matrix, features: Ints, clock: Clock) -> Floats | None:
-    """Return the spectrum of a matrix ⪰ Σ, without some zeros, unless it costs too much."""
-    factor = matrix.factor[features] if isinstance(matrix, FactoredMatrix) else None
-    size = len(features) if factor is None else min(factor.shape)
-    if size > _MAX_EIGENVALUES or _SECONDS_PER_CUBED_SIZE * size**3 > clock.remaining + 0.01:
-        return None
-    if factor is None or size == len(features):
-        gram: Any = matrix.submatrix(features)
-    else:
-        gram = factor.T @ factor
-    return np.linalg.eigvalsh(gram if isinstance(gram, np.ndarray) else gram.toarray())

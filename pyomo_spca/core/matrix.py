@@ -236,6 +236,13 @@ class FactoredMatrix(Matrix):
     def submatrix(self, features: Ints) -> Floats:
         return self._product(features, features)
 
+    @property
+    def scan_work(self) -> float:
+        """Roughly the nanoseconds of the O(np²) scan, or 0 if it or its origin's has been made."""
+        if self.is_scanned or (self._origin is not None and self._origin[0].is_scanned):
+            return 0.0
+        return float(self.size * (self.factor.size / (10 if self.is_sparse else 80) + self.size))
+
     def _scan(self, count: int, clock: Clock) -> Floats:
         if self._origin is None:
             # Imported here, so that importing the package does not load numba.

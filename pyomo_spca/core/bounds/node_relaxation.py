@@ -53,8 +53,8 @@ def scaled_links(block: Floats, fixed: int, k: int, level: float) -> Floats | No
 
     Return None if those features reach the level, alone or with one more.
     """
-    # The elimination is exact for a matrix whose entries differ by a few eps of the diagonal for each
-    # fixed feature. On k features, a margin on the diagonal outweighs that.
+    # The elimination is exact for a matrix whose entries differ by a few eps of the diagonal for
+    # each fixed feature. On k features, a margin on the diagonal outweighs that.
     margin = max(SUM_ERROR, 4 * k * (fixed + 4) * _EPS)
     own = block.diagonal()
     np.fill_diagonal(block, own - level + margin * (abs(level) + np.abs(own)))

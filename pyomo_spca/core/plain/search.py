@@ -30,6 +30,8 @@ from pyomo_spca.core.tree.tree import Space, bound_by_root
 _LOCAL_WORK = WORK_PER_SECOND // 20
 #: With this many features, the scan of wide data is long enough to be worth a Ctrl-C.
 _LONG_SCAN = 15_000
+#: A scan that should take more than this part of the time left may not end, so a bound comes first.
+_SCAN_OF_LIMIT = 0.1
 
 
 class PlainSearch:
@@ -41,6 +43,7 @@ class PlainSearch:
         bound = problem.support_size * problem.matrix.magnitude
         self.progress = Progress[Component](tolerance, settings.clock, bound, "largest entry")
         self.heuristic = MultiStart(problem, self.progress, self._matrices[0])
+        self._spectrum = Spectrum(problem, self.progress, self._matrices[0])
         self._has_begun = False
 
     def run(self, work: float = math.inf) -> float:
@@ -60,7 +63,11 @@ class PlainSearch:
             self.heuristic.run(_LOCAL_WORK)
             bound_by_root(self._space, *plain_box(self.problem), self.progress)
             if relax and not self.progress.finished:
+                # The relaxation may use up a time limit. Otherwise it is nearly always tighter.
+                if self.progress.clock.time_limit < math.inf:
+                    self._spectrum.run()
                 self._semidefinite.run_to_the_end()
+                self._spectrum.run()
 
     @contextmanager
     def _ending_with_a_support(self) -> Iterator[None]:
@@ -80,10 +87,14 @@ class PlainSearch:
         for k, bound in list(problem.function.known_bounds.items()):
             if k >= problem.k:
                 progress.prove(bound, "earlier solve")
-        is_wide = isinstance(problem.matrix, FactoredMatrix) and not problem.matrix.is_scanned
-        may_be_cut_short = problem.matrix.size >= _LONG_SCAN or progress.clock.time_limit < math.inf
-        if is_wide and may_be_cut_short:
+        matrix, clock = problem.matrix, progress.clock
+        if isinstance(matrix, FactoredMatrix) and problem.function.sign < 0:
+            progress.prove(-matrix.spectrum_bounds[0], Spectrum.name)  # This one costs nothing.
+        may_be_cut_short = matrix.size >= _LONG_SCAN or clock.time_limit < math.inf
+        if isinstance(matrix, FactoredMatrix) and matrix.scan_work and may_be_cut_short:
             self.heuristic.guess()
+            if matrix.scan_work > _SCAN_OF_LIMIT * WORK_PER_SECOND * clock.remaining:
+                self._spectrum.run()
         for bounding in self._matrices:
             links = bounding.matrix.largest_magnitudes(problem.support_size - 1, progress.clock)
             discs = bounding.diagonal + links.sum(axis=1)
@@ -107,8 +118,8 @@ class PlainSearch:
     def _scheduler(self) -> Scheduler:
         relaxed = RelaxedProof(self.problem, self.progress, self._space, self.heuristic)
         methods = [
+            self._spectrum,
             self.heuristic,
-            Spectrum(self.problem, self.progress),
             self._semidefinite,
             RelaxedLadder(self.progress, relaxed, self._semidefinite),
             Ladder(self.progress, self._new_tree),
