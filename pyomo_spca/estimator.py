@@ -29,9 +29,9 @@ _ACCEPTED: dict[str, Any] = {
 class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Sparse PCA with at most k features in each component, and a proof for each.
 
-    Every component is proven optimal given the earlier ones. Like ``PCA``, the estimator
-    centres the data, also when it is sparse, and equals ``PCA`` when k is the number of
-    features. The parameters are those of :func:`~pyomo_spca.sparse_components`.
+    Every component is proven optimal given the earlier ones, or with `joint`, the whole set. Like
+    ``PCA``, the estimator centres the data, also when it is sparse, and equals ``PCA`` when k is
+    the number of features. The parameters are those of :func:`~pyomo_spca.sparse_components`.
 
     Parameters
     ----------
@@ -39,8 +39,10 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         The default is one for each k given.
     k : int or list of int
         The most features in a component: one number for all, or one for each.
-    mode : {"adjusted", "deflation", "orthogonal", "disjoint"}
-        What a component must respect of the earlier ones.
+    mode : {"adjusted", "deflation", "orthogonal", "disjoint", "shared"}
+        What a component must respect of the others.
+    joint : bool
+        Choose orthogonal or disjoint components together. `result_` has the set's certificate.
     standardize : bool
         Also divide each feature by its standard deviation.
     nonnegative : bool
@@ -84,12 +86,16 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     (178, 2)
     """
 
+    #: For estimators that were pickled without it.
+    joint = False
+
     def __init__(
         self,
         n_components: int | None = None,
         *,
         k: int | Iterable[int] = 5,
         mode: Mode = "adjusted",
+        joint: bool = False,
         standardize: bool = False,
         nonnegative: bool = False,
         forced: Labels = None,
@@ -102,6 +108,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.n_components = n_components
         self.k = k
         self.mode = mode
+        self.joint = joint
         self.standardize = standardize
         self.nonnegative = nonnegative
         self.forced = forced
@@ -124,7 +131,7 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         )
         result = solve_components(
             matrix,
-            *(self.k, self.n_components, self.mode),
+            *(self.k, self.n_components, self.mode, self.joint),
             *(self.nonnegative, self.forced, excluded),
             settings,
         )

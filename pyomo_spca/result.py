@@ -16,7 +16,7 @@ from pyomo_spca.tables import Columns, format_table, make_frame
 if TYPE_CHECKING:
     import pandas as pd
 
-Mode: TypeAlias = Literal["adjusted", "deflation", "orthogonal", "disjoint"]
+Mode: TypeAlias = Literal["adjusted", "deflation", "orthogonal", "disjoint", "shared"]
 
 _MAX_NAMED_FEATURES = 8
 _GIVEN_THE_EARLIER = {
@@ -189,6 +189,11 @@ class SparseComponentsResult:
         return [component.support for component in self]
 
     @property
+    def total(self) -> float:
+        """The plain sum of the variances."""
+        return float(self.variances.sum())
+
+    @property
     def adjusted_total(self) -> float:
         """The sum of the adjusted variances."""
         return float(self.adjusted_variances.sum())
@@ -265,6 +270,44 @@ class SparseComponentsResult:
             "adjusted": self.adjusted_variances,
             "share": self.adjusted_ratios,
             **_certificates(self.components),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class JointComponentsResult(SparseComponentsResult):
+    """Components that were chosen together, for the greatest `total`.
+
+    Each component has the status and the history of the whole set, and its own bound holds while
+    the others stay as they are.
+
+    Attributes
+    ----------
+    bound
+        No components under the same options have a larger `total`.
+    """
+
+    bound: float
+
+    @property
+    def gap(self) -> float:
+        """``|bound - total| / |total|``, as a fraction."""
+        return relative_gap(self.total, self.bound)
+
+    @property
+    def certificate(self) -> str:
+        """What has been proven, and what has not, in words."""
+        claim = "proven" if self.status == "optimal" else "not proven"
+        return (
+            f"Sum of variances {self.total:.6g}, bound {self.bound:.6g}, gap {self.gap:.3%}: "
+            f"the set is {claim} jointly optimal."
+        )
+
+    def _columns(self) -> Columns:
+        return {
+            "k": [component.k for component in self],
+            "variance": self.variances,
+            "adjusted": self.adjusted_variances,
+            "share": self.adjusted_ratios,
         }
 
 

@@ -1,4 +1,4 @@
-"""Several sparse components, each the best given the earlier ones."""
+"""Several sparse components: each the best given the earlier ones, or the best set."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import numpy as np
 from pyomo_spca.analysis.explained import score_variances, total_bound
 from pyomo_spca.analysis.in_turn import solve_in_turn
 from pyomo_spca.analysis.solving import new_search, read_problem
-from pyomo_spca.core.common.options import Settings, read_cardinality, with_named_options
+from pyomo_spca.core.common.options import Settings, read_cardinality, read_flag, with_named_options
 from pyomo_spca.core.inputs.matrices import read_matrix
 from pyomo_spca.core.inputs.tables import listed_labels
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND
 from pyomo_spca.core.plain.problem import Problem
-from pyomo_spca.result import Mode, SparseComponentsResult, SparsePCAResult
+from pyomo_spca.result import JointComponentsResult, Mode, SparseComponentsResult, SparsePCAResult
 
 Labels: TypeAlias = Iterable[Hashable] | Mapping[int, Iterable[Hashable]] | None
 
@@ -42,6 +42,7 @@ def sparse_components(
     k: int | Iterable[int],
     n_components: int | None = None,
     mode: Mode = "adjusted",
+    joint: bool = False,
     standardize: bool = False,
     features: Iterable[Hashable] | None = None,
     weights: Any = None,
@@ -55,9 +56,9 @@ def sparse_components(
     n_jobs: int | None = None,
     tee: bool = False,
 ) -> SparseComponentsResult:
-    """Find several sparse components in turn, and prove each optimal given the earlier ones.
+    """Find several sparse components, in turn or together, with a certificate.
 
-    The set as a whole is not proven optimal: the result bounds what any set could explain.
+    In turn, each is proven optimal given the earlier ones, and the set as a whole is not.
     The options not listed here are those of :func:`sparse_pca`, and hold for each component.
 
     Parameters
@@ -76,6 +77,10 @@ def sparse_components(
         - ``"orthogonal"``: its loadings are orthogonal to theirs. Nonnegative loadings are
           orthogonal only when they are disjoint, so that case is solved as the next mode.
         - ``"disjoint"``: it uses none of their features.
+        - ``"shared"``: all are orthogonal, on one support of k features. This is always joint.
+    joint
+        Choose orthogonal or disjoint components together, for the greatest sum of variances.
+        The result is a :class:`JointComponentsResult`. A proof can take long: set `time_limit`.
     forced, excluded
         Labels that hold for every component, or a dict from a component's position to its
         own labels, such as ``{0: ["age"], 2: ["height"]}``.
@@ -104,7 +109,9 @@ def sparse_components(
         weights=weights,
         unused=unused,
     )
-    return solve_components(matrix, k, n_components, mode, nonnegative, forced, excluded, settings)
+    return solve_components(
+        matrix, k, n_components, mode, joint, nonnegative, forced, excluded, settings
+    )
 
 
 def solve_components(
@@ -112,6 +119,7 @@ def solve_components(
     k: int | Iterable[int],
     n_components: int | None,
     mode: Mode,
+    joint: bool,
     nonnegative: bool,
     forced: Labels,
     excluded: Labels,
@@ -132,6 +140,8 @@ def solve_components(
     rule = "disjoint" if nonnegative and mode == "orthogonal" else mode
     if rule == "disjoint":
         problems = _reserve_forced(problems)
+    if read_flag(joint, "joint") or mode == "shared":
+        return _solve_together(problems, mode, rule, settings)
 
     found, obstacle = solve_in_turn(problems, rule, settings)
     if obstacle:
@@ -141,6 +151,54 @@ def solve_components(
         error.found = _assess(found, problems[: len(found)], mode, settings)
         raise error
     return _assess(found, problems, mode, settings)
+
+
+def _solve_together(
+    problems: Sequence[Problem], mode: Mode, rule: Mode, settings: Settings
+) -> JointComponentsResult:
+    # Imported here, so that importing the package loads neither SciPy nor numba.
+    from pyomo_spca.analysis.joint import solve_jointly
+
+    first, count = problems[0], len(problems)
+    if rule in ("adjusted", "deflation"):
+        raise ValueError(
+            f'joint=True needs mode="orthogonal", "disjoint" or "shared", not {mode!r}'
+        )
+    if rule == "shared":
+        _check_shared(problems)
+    for position, problem in enumerate(problems):
+        if not problem.support_size:
+            raise ValueError(
+                f"every feature is excluded from component {position} or forced elsewhere"
+            )
+    found, bound = solve_jointly(problems, rule, settings)
+    variances, adjusted = score_variances(first.matrix, np.array([c.loadings for c in found]))
+    # An adjusted variance is at most the plain one, unless that is negative.
+    below_zero = count * max(
+        -max(first.matrix.spectrum_bounds[0], first.matrix.variance_range[0]), 0
+    )
+    adjusted_bound = max(bound + below_zero, float(adjusted.sum()))
+    seconds = settings.clock.elapsed
+    return JointComponentsResult(
+        tuple(found), mode, variances, adjusted, adjusted_bound, seconds, bound
+    )
+
+
+def _check_shared(problems: Sequence[Problem]) -> None:
+    first = problems[0]
+    if len({(p.k, p.forced.tobytes(), p.excluded.tobytes()) for p in problems}) > 1:
+        raise ValueError(
+            'mode="shared" has one support, so give one k, forced and excluded for all'
+        )
+    if first.support_size < len(problems):
+        raise ValueError(
+            f"{len(problems)} orthogonal components need as many features, but the shared support "
+            f"has {first.support_size}. Raise k, or lower n_components."
+        )
+    if first.function.is_nonnegative:
+        raise ValueError(
+            'nonnegative loadings are orthogonal only if disjoint: use mode="disjoint"'
+        )
 
 
 def read_exclusions(excluded: Labels) -> tuple[Labels, list[Hashable]]:

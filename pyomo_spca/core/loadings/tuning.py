@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.common.tolerances import FEASIBILITY, SUM_ERROR
+from pyomo_spca.core.common.tolerances import FEASIBILITY
 from pyomo_spca.core.loadings.majorant import TREE_PENALTY, Majorant, Multipliers
 from pyomo_spca.core.loadings.separable import Separable, Separation
 from pyomo_spca.core.matrix import DenseMatrix
@@ -140,10 +140,7 @@ class TunedMajorant:
         """Return the priced problem for the tree, with several μ for each equality."""
         shifts = self._shifts(_TREE_PENALTIES)
         problem = self._problem(shifts + [(self.at.mu, 1.0)] * (len(shifts) > 1))
-        matrix = problem.function.matrix
-        links = matrix.largest_magnitudes(self._k - 1, self._settings.clock).sum(axis=1)
-        margin = SUM_ERROR * (np.abs(matrix.diagonal) + links)
-        problem.ceiling = float((matrix.diagonal + links + margin).max())
+        problem.lower_ceiling()
         return problem
 
     def _shifts(self, penalties: Sequence[float]) -> list[_Shift]:

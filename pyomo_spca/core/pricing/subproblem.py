@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
 from pyomo_spca.core.common.options import Settings
-from pyomo_spca.core.common.tolerances import FEASIBILITY, ROW_ROUNDING
+from pyomo_spca.core.common.tolerances import FEASIBILITY, ROW_ROUNDING, SUM_ERROR
 from pyomo_spca.core.embedded.groups import Groups
 from pyomo_spca.core.embedded.kernel_rows import KernelRows
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
@@ -55,6 +55,13 @@ class Subproblem:
         self._rows[column, row] = weight
         least = np.where(self._rows == 0, np.inf, np.abs(self._rows)).min(axis=0)
         self._limits = limits + FEASIBILITY * least + 2 * ROW_ROUNDING * np.abs(limits)
+
+    def lower_ceiling(self) -> None:
+        """Bound f by the first bounding matrix's discs, which takes a pass over it."""
+        matrix = self.matrices[0].matrix
+        links = matrix.largest_magnitudes(self.k - 1, self.settings.clock).sum(axis=1)
+        discs = self.matrices[0].diagonal + links + SUM_ERROR * (np.abs(matrix.diagonal) + links)
+        self.ceiling = min(self.ceiling, float(discs.max()))
 
     def costs_of(self, supports: Ints, costs: Floats) -> Floats:
         """Return c(S) for each support."""

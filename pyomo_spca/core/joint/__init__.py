@@ -1,0 +1,1 @@
+"""Blocks on one matrix whose loadings are orthogonal to each other, searched together."""
