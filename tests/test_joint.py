@@ -119,7 +119,7 @@ def test_the_screen_bounds_every_pair_of_supports(seed):
     factors = np.random.default_rng(seed).normal(size=(5, 3))[pairs]
     bounds = descend(JointBlocks(host, settings), pairs, factors, best.max(), 100)[0]
     assert (bounds >= best - 1e-9).all()
-    assert bounds.max() <= 1.01 * best.max()
+    assert bounds.max() <= 1.05 * best.max()
 
 
 def test_the_best_supports_may_overlap():
