@@ -37,9 +37,8 @@ def orthogonal_rows(rows, seconds):
         case = row["instance"], row["r"], row["k"]
         print_row(*case, f"{result.total:.6f}", *gains, ending(result), f"{first:.2f} s")
     proven = sum(result.status == "optimal" for result in results)
-    print(
-        f"\n{proven} of {len(results)} proven, mean gap {statistics.mean(r.gap for r in results):.2%}"
-    )
+    mean_gap = statistics.mean(result.gap for result in results)
+    print(f"\n{proven} of {len(results)} proven, mean gap {mean_gap:.2%}")
     if ratios and min(ratios):
         print(
             f"Where the peer takes over 1 s: {statistics.geometric_mean(ratios):.0f} times sooner"

@@ -28,6 +28,8 @@ from pyomo_spca.core.pricing.subproblem import Subproblem
 _MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS, _EXTRA_RANK = 200, 8, 25, 200, 40, 2
 #: The greatest value is smoothed by a part of the bound's excess, or at least of the value.
 _PART_SMOOTHED, _LEAST_SMOOTHING = 0.03, 2e-6
+#: With θ > 0 the tree works in slices, which for larger supports costs more than θ gains.
+_MAX_K_WITH_SHARES = 12
 #: The pull towards the best multipliers so far, as a multiple of the smoothing.
 _FIRST_PULL, _LEAST_PULL = 30.0, 1.0
 
@@ -219,7 +221,10 @@ class Tuning:
             ) + 2 * pull
 
         lower, upper = np.zeros(len(start)), np.full(len(start), np.inf)
-        lower[: ends[0]], upper[ends[0] : ends[1]] = -np.inf, blocks.k**-0.5
+        lower[: ends[0]], upper[ends[0] : ends[1]] = (
+            -np.inf,
+            (blocks.k <= _MAX_K_WITH_SHARES) * blocks.k**-0.5,
+        )
         # A column of zeros would never move.
         nudge = (
             self._random.normal(size=len(start))

@@ -20,6 +20,8 @@ from pyomo_spca.core.support.base import Component
 
 #: The splitting needs λmin(Σ), and sorts its candidates by insertion.
 _MAX_SPLIT_FEATURES = 600
+#: What the shift may add to the best support's value, as a part of it.
+_ADDED_BY_SHIFT = 0.015
 
 
 class SharedSupports:
@@ -122,17 +124,29 @@ class SplittingTree(LevelSearch[Ints]):
         self._supports, (lower, upper), self._weight = supports, orbit.box, orbit.weight
         self._features = features = np.flatnonzero(upper)
         sigma = blocks.matrix.submatrix(features)
-        values = np.linalg.eigvalsh(sigma)
+        values, vectors = np.linalg.eigh(sigma)
         margin = EIGENVALUE_ERROR * float(np.abs(values).max())
-        self._sigma = sigma - (values[0] - margin) * np.eye(len(sigma))
-        self._constant = blocks.rest + orbit.weight * blocks.count * (values[0] + margin)
+        shift = self._shift(values, vectors, supports.loadings[:, features])
+        self._sigma = vectors * ((values - shift).clip(min=0) + margin) @ vectors.T
+        self._constant = blocks.rest + orbit.weight * blocks.count * (shift + margin)
         # Among equal variances, the features with the weakest links go first.
         links = np.sort(sigma**2, axis=1)[:, -orbit.k :].sum(axis=1)
-        diagonal = sigma.diagonal()
-        terms = np.ceil(diagonal / (100 * margin or 1.0)) * 100 * margin - values[0] + margin
+        terms = np.ceil(self._sigma.diagonal() / (100 * margin or 1.0)) * 100 * margin
         self._order = np.lexsort((links, terms, -lower[features]))
+        self._waiting: Ints | None = None
         self._forced, self._path = int(lower.sum()), Path.of(len(sigma), orbit.k)
         self._terms = np.full(len(sigma), 1e300) if self._forced else terms[self._order]
+
+    @staticmethod
+    def _shift(values: Floats, vectors: Floats, loadings: Floats) -> float:
+        """Return δ for Σ ⪯ (Σ - δI)₊ + δI, the largest that adds little to good loadings.
+
+        The splitting counts each candidate's variance m times, so it gains much from a small one.
+        """
+        masses = np.square(loadings @ vectors).sum(axis=0)
+        added = (values[:, None] - values).clip(min=0) @ masses
+        allowed = _ADDED_BY_SHIFT * abs(masses @ (values - values[0]))
+        return float(np.interp(allowed, added, values))
 
     @staticmethod
     def applies(blocks: JointBlocks) -> bool:
@@ -145,7 +159,7 @@ class SplittingTree(LevelSearch[Ints]):
 
     @property
     def is_closed(self) -> bool:
-        return bool(self._path.state[0] < 0)
+        return bool(self._path.state[0] < 0) and self._waiting is None
 
     @property
     def fraction_done(self) -> float:
@@ -163,25 +177,27 @@ class SplittingTree(LevelSearch[Ints]):
         return 1 - left / math.comb(count, k)
 
     def restart(self) -> None:
-        path = self._path
+        path, self._waiting = self._path, None
         path.candidates[0], path.terms[0] = self._order, self._terms
         path.size[0], path.place[0], path.state[0] = len(self._order), 0, 0
 
     def next_leaf(self, level: float, work: float) -> Ints | None:
+        if self._waiting is not None:
+            return self._waiting
         path, stop, count = (
             self._path,
             int(min(self.work + work, 2.0**62)),
             self._supports.blocks.count,
         )
-        own, is_leaf = (level - self._constant) / self._weight, False
-        while not (is_leaf or self.is_closed or self.work >= stop or self.progress.clock.expired):
-            is_leaf = explore(
-                self._sigma, count, self._forced, own, path, min(stop, int(self.work) + FIRST_ROUND)
-            )
+        own, found = (level - self._constant) / self._weight, 0
+        while not (found or self.is_closed or self.work >= stop or self.progress.clock.expired):
+            pause = min(stop, int(self.work) + FIRST_ROUND)
+            found = explore(self._sigma, count, self._forced, own, path, pause)
             self.progress.nodes[SOURCE] += int(path.state[1])
             path.state[1] = 0
-        depths = np.arange(len(path.size) - 1)
-        return self._features[path.candidates[depths, path.place[depths] - 1]] if is_leaf else None
+        self._waiting = self._features[path.leaves[:found]] if found else None
+        return self._waiting
 
     def settle(self, leaf: Ints, level: float) -> None:
-        self._path.state[2] += int(self._supports.take(np.sort(leaf)[None]))
+        self._path.state[2] += int(self._supports.take(np.sort(leaf, axis=1)))
+        self._waiting = None

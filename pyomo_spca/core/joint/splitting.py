@@ -17,6 +17,7 @@ import numpy as np
 from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.compiled import kernel, subroutine
 
+_LEAVES = 512
 _BISECTIONS, _LAST_BISECTIONS, _SWEEPS, _SMALL = 9, 24, 12, 1e-4
 
 
@@ -37,6 +38,7 @@ class Path(NamedTuple):
     squares: Floats
     rows: Floats
     ranking: Ints
+    leaves: Ints
 
     @classmethod
     def of(cls, size: int, k: int) -> "Path":
@@ -46,17 +48,18 @@ class Path(NamedTuple):
             np.zeros((k + 1, size), whole), np.zeros((k + 1, size)), np.zeros(k + 1, whole),
             np.zeros(k + 1, whole), np.zeros((k + 1, k + 1)), np.zeros((k + 1, k, size)),
             np.zeros(3, whole), np.zeros((2, k, k)), np.zeros((5 + k, size)), np.zeros(size, whole),
+            np.zeros((_LEAVES, k), whole),
         )  # fmt: skip
 
 
 @kernel
-def explore(sigma: Floats, r: int, forced: int, level: float, path: Path, stop: int) -> bool:
-    """Go on until the work is `stop` or the depth is -1, or return True at a leaf.
+def explore(sigma: Floats, r: int, forced: int, level: float, path: Path, stop: int) -> int:
+    """Go on until the work is `stop`, the depth is -1 or the leaves are full. Count the leaves.
 
-    The first candidates are forced. A leaf is the last candidate taken at each depth.
+    The first candidates are forced.
     """
-    k, state = len(path.size) - 1, path.state
-    while state[0] >= 0 and state[2] < stop:
+    k, state, found = len(path.size) - 1, path.state, 0
+    while state[0] >= 0 and state[2] < stop and found < len(path.leaves):
         depth = state[0]
         at, count, terms = path.place[depth], path.size[depth], path.terms[depth]
         picks, path.place[depth] = k - depth, at + 1
@@ -69,7 +72,10 @@ def explore(sigma: Floats, r: int, forced: int, level: float, path: Path, stop: 
         if room <= 0:
             continue
         if picks == 1:
-            return True
+            for above in range(k):
+                path.leaves[found, above] = path.candidates[above, path.place[above] - 1]
+            found += 1
+            continue
         # A companion may fall short of the least of the best ones by `room`.
         first = at + 1
         while terms[first] + room < terms[count - picks + 1]:
@@ -79,7 +85,7 @@ def explore(sigma: Floats, r: int, forced: int, level: float, path: Path, stop: 
         state[0] += 1
         state[1] += 1
         state[2] += 150 + (depth + 1) * (5 * (depth + 1) ** 2 + (count - first) * (4 * r + 2))
-    return False
+    return found
 
 
 @subroutine

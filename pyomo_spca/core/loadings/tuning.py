@@ -29,7 +29,7 @@ _PART_SMOOTHED, _FINE_SMOOTHING, _SMOOTHING = 0.2, 1e-5, 0.01
 #: The pull towards even multipliers, as a multiple of the smoothing.
 _RIDGE = 2.0
 #: The μ of the equalities, as multiples of the form's value over k: in the tree, and in searches.
-_TREE_PENALTIES, _GUIDE_PENALTIES = (0.7, 1.5, 3.0), (3.0, 100.0)
+_TREE_PENALTIES, _GUIDE_PENALTIES = (0.7, 1.5, 3.0), (3.0, 30.0)
 #: μ by row, and the spread of the equalities.
 _Shift: TypeAlias = tuple[Floats, Floats | float]
 
@@ -102,6 +102,7 @@ class TunedMajorant:
         """Add the local optima from so many single features and the best supports."""
         costs, size = self.majorant.costs(self.at), len(self.at.e)
         lower, shifts = np.zeros(size), self._shifts(_GUIDE_PENALTIES)
+        shifts[1:] = [(mu, 1.0) for mu, _ in shifts[1:]]
         for problem in (self._problem([shift]) for shift in shifts):
             seeds = problem.seeds(self._random.permutation(size)[: count // len(shifts)], lower)
             starts = np.vstack([self.supports[: _STARTS // 2], seeds])
