@@ -26,7 +26,7 @@ from pyomo_spca.core.loadings.separable import Separable
 
 #: The μ that stands for an equality, as a multiple of the scale: in the tree, and at a leaf.
 TREE_PENALTY, _LEAF_PENALTY = 1e5, 1e7
-_STEPS, _OVERSHOOT, _SPREAD_POWER = 25, 1.6, 2.5
+_STEPS, _OVERSHOOT, _SPREAD_POWER = 25, 1.6, 4.0
 
 
 class Multipliers(NamedTuple):

@@ -29,7 +29,7 @@ _PART_SMOOTHED, _FINE_SMOOTHING, _SMOOTHING = 0.2, 1e-5, 0.01
 #: The pull towards even multipliers, as a multiple of the smoothing.
 _RIDGE = 2.0
 #: The μ of the equalities, as multiples of the form's value over k: in the tree, and in searches.
-_TREE_PENALTIES, _GUIDE_PENALTIES = (0.7, 1.5, 3.0), (3.0, 30.0)
+_TREE_PENALTIES, _GUIDE_PENALTIES = (0.8, 2.0, 5.0, 12.0), (3.0, 30.0)
 #: μ by row, and the spread of the equalities.
 _Shift: TypeAlias = tuple[Floats, Floats | float]
 
@@ -69,7 +69,7 @@ class TunedMajorant:
         self._form = terms.scale
         self._x: Floats | None = None
         self._least_smoothing = _SMOOTHING
-        self._unexplored_rows = [r != 0 for r in majorant.rows[majorant.is_equality] if not r.all()]
+        self._partial_rows = [r != 0 for r in majorant.rows[majorant.is_equality] if not r.all()]
 
     def tune(self, level: Callable[[], float]) -> Steps[None]:
         """Search for supports and lower their bounds in turn. The best come first."""
@@ -108,12 +108,11 @@ class TunedMajorant:
             starts = np.vstack([self.supports[: _STARTS // 2], seeds])
             self.add(problem.improve(starts, costs, lower, lower + 1)[0])
             # No single swap brings in the pair that a new equality needs, so start inside each.
-            for holds in self._unexplored_rows:
+            for holds in self._partial_rows:
                 seeds = problem.seeds(
-                    self._random.permutation(np.flatnonzero(holds))[:_STARTS], lower
+                    self._random.permutation(np.flatnonzero(holds))[: _STARTS // 2], lower
                 )
                 self.add(problem.improve(seeds, costs, lower, 1.0 * holds)[0])
-        self._unexplored_rows = []
         return 10.0 * len(shifts) * size**2 + 100 * count * self._k * size
 
     def add(self, supports: Ints) -> None:
