@@ -31,10 +31,10 @@ def rank(host: Host, start: Callable[[Host], Run], is_direct: bool, uses_hull: b
 
     `start` begins the solve of a host. It can work on the pool itself if `is_direct`.
     """
+    if is_direct and not (uses_hull and (len(host.model.blocks) > 1 or host.is_heavy)):
+        return start(host)
     methods: list[Method] = [_Resumed(start(host))] if is_direct else []
-    if not is_direct or (uses_hull and (len(host.model.blocks) > 1 or host.is_heavy)):
-        methods.append(_Successive(host, start))
-    return Scheduler(host.progress, methods).run
+    return Scheduler(host.progress, [*methods, _Successive(host, start)]).run
 
 
 class _Resumed(Method):

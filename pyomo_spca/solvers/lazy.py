@@ -77,10 +77,10 @@ class LazyRows:
         return False
 
     def _ask(self, values: ComponentMap) -> list[Any]:
-        model, count = self._model, self._model.nconstraints()
+        model, count = self._model, _row_count(self._model)
         with _loaded(values):
             rows = list(_constraints(self._function(model)))
-        if not rows and model.nconstraints() > count:
+        if not rows and _row_count(model) > count:
             raise ValueError(f"{OPTION} must return its constraints, not add them to the model")
         for row in rows:
             for variable in identify_variables(row.expr, include_fixed=False):
@@ -90,6 +90,10 @@ class LazyRows:
                         "Use the variables of the model that the function is given."
                     )
         return rows
+
+
+def _row_count(model: Any) -> int:
+    return sum(map(len, model.component_objects(pyo.Constraint, active=True)))
 
 
 @contextmanager

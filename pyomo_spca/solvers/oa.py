@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from pyomo.common.config import ConfigValue
@@ -10,6 +9,10 @@ from pyomo.common.config import ConfigValue
 from pyomo_spca.core.common.options import Settings, read_cardinality
 from pyomo_spca.core.outer.choice import DEFAULT_CUTS, read_cuts
 from pyomo_spca.solvers.base import Outcome, SPCASolver, register
+
+
+def _read_count(count: Any) -> int:
+    return read_cardinality(count, "solutions")
 
 
 def _read_function(function: Any) -> Any:
@@ -43,7 +46,7 @@ class OuterApproximationSolver(SPCASolver):
         "solutions",
         ConfigValue(
             None,
-            partial(read_cardinality, name="solutions"),
+            _read_count,
             "How many of the best distinct selections to put in extra_info.solutions",
         ),
     )

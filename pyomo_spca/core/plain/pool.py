@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats, Ints
@@ -20,6 +22,7 @@ from pyomo_spca.core.tree.tree import Space
 
 SOURCE = "search"
 _WORK_PER_LEAF = 50_000
+_SEEDS_PER_MEMBER, _MAX_SWAPS = 3, 60
 
 
 def new_pool(search: PlainSearch, size: int, settings: Settings) -> Pool[Component]:
@@ -34,7 +37,7 @@ def new_pool(search: PlainSearch, size: int, settings: Settings) -> Pool[Compone
 
 def fill_pool(pool: Pool[Component], problem: Problem, settings: Settings) -> None:
     """Search until the members are proven the best, or the time is up."""
-    _offer_swaps(pool, problem, pool.members[0].point)
+    _seed(pool, problem)
     space = plain_space(problem, problem.function.bounding_matrices(), pool.clock)
     space.rows = space.rows._replace(limit=np.array([problem.support_size, -1.0]))
 
@@ -81,20 +84,30 @@ def _offer(pool: Pool[Component], problem: Problem, support: Ints) -> None:
         pool.close(_key(found), value)
 
 
-def _offer_swaps(pool: Pool[Component], problem: Problem, best: Component) -> None:
-    """Offer the most promising neighbours, so that the tree starts from a high level."""
-    bounding = problem.function.bounding_matrices()[0]
-    value, rows = problem.function.sign * best.variance, bounding.rows(best.support)
-    gains = pair_gain(value, best.weights @ rows, bounding.diagonal)
-    newcomers = np.setdiff1d(np.flatnonzero(problem.allowed), best.support)
-    leavers = np.flatnonzero(~np.isin(best.support, problem.forced))
-    promise = gains[newcomers] - abs(value) * np.square(best.weights[leavers, None])
-    for at in np.argsort(-promise, axis=None, kind="stable")[: 2 * pool.size]:
-        if pool.clock.expired:
+def _seed(pool: Pool[Component], problem: Problem) -> None:
+    """Offer the neighbours of the best members, so that the tree starts from a high level."""
+    tried, spent = set[bytes](), set[bytes]()
+    while len(tried) < _SEEDS_PER_MEMBER * pool.size and not pool.clock.expired:
+        if (member := next((m for m in pool.members if m.key not in spent), None)) is None:
             return
+        spent.add(member.key)
+        for support in _swaps(problem, member.point, min(2 * pool.size, _MAX_SWAPS)):
+            if support.tobytes() not in tried and not pool.clock.expired:
+                tried.add(support.tobytes())
+                _offer(pool, problem, support)
+
+
+def _swaps(problem: Problem, centre: Component, count: int) -> Iterator[Ints]:
+    """Yield the most promising supports that differ from one by a single swap."""
+    bounding = problem.function.bounding_matrices()[0]
+    value, rows = problem.function.sign * centre.variance, bounding.rows(centre.support)
+    gains = pair_gain(value, centre.weights @ rows, bounding.diagonal)
+    newcomers = np.setdiff1d(np.flatnonzero(problem.allowed), centre.support)
+    leavers = np.flatnonzero(~np.isin(centre.support, problem.forced))
+    promise = gains[newcomers] - abs(value) * np.square(centre.weights[leavers, None])
+    for at in np.argsort(-promise, axis=None, kind="stable")[:count]:
         out, into = divmod(at, len(newcomers))
-        support = np.append(np.delete(best.support, leavers[out]), newcomers[into])
-        _offer(pool, problem, np.sort(support))
+        yield np.sort(np.append(np.delete(centre.support, leavers[out]), newcomers[into]))
 
 
 def _key(component: Component) -> bytes:
