@@ -9,7 +9,7 @@ off.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,9 +21,14 @@ from pyomo_spca.core.host.pool import ModelPool
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, Method, Scheduler
 from pyomo_spca.core.outer.cuts import exclusion_cut
+from pyomo_spca.core.support.swaps import fresh_neighbours, promising_swaps
 
 #: Does about so much work, and says how much it was: none if all its methods are spent.
 Run = Callable[[float], float]
+
+_SWAPS_PER_BLOCK, _WORK_PER_SWAP, _SECONDS_PER_SWAP = 12, 300_000, 0.1
+#: Beside successive solves, the pool's own tree is mostly a source of members.
+_DIRECT_SHARE = 0.4
 
 
 def rank(host: Host, start: Callable[[Host], Run], is_direct: bool, uses_hull: bool) -> Run:
@@ -33,8 +38,41 @@ def rank(host: Host, start: Callable[[Host], Run], is_direct: bool, uses_hull: b
     """
     if is_direct and not (uses_hull and (len(host.model.blocks) > 1 or host.is_heavy)):
         return start(host)
-    methods: list[Method] = [_Resumed(start(host))] if is_direct else []
+    methods: list[Method] = [_Swaps(host), _Resumed(start(host))] if is_direct else []
     return Scheduler(host.progress, [*methods, _Successive(host, start)]).run
+
+
+class _Swaps(Method):
+    """Completes the members' neighbours. Each that joins spares `_Successive` a whole solve."""
+
+    name = "pool"
+
+    def __init__(self, host: Host) -> None:
+        assert isinstance(host.progress, ModelPool)
+        self._host, self._pool = host, host.progress
+        self._neighbours = fresh_neighbours(self._pool, self._around)
+        self._next: tuple[tuple[int, ...], ...] | None = None
+
+    def share(self, elapsed: float) -> float:
+        self._next = self._next or next(self._neighbours)
+        return 1.0 if self._next else 0.0
+
+    def run(self, work: float) -> float:
+        host, spent = self._host, 0.0
+        while spent < work and not self._pool.finished and self.share(0.0) and self._next:
+            before, supports, self._next = host.work, list(map(np.array, self._next)), None
+            host.complete(supports, seconds=_SECONDS_PER_SWAP)
+            spent += _WORK_PER_SWAP + host.work - before
+        return spent
+
+    def _around(self, point: Floats) -> Iterator[tuple[tuple[int, ...], ...]]:
+        host, model = self._host, self._host.model
+        supports = [tuple(support.tolist()) for support in host.supports(point)]
+        for index, (up, down) in enumerate(host.side_pairs):
+            side, at = down if down.is_pushed and not up.is_pushed else up, up.block.selected
+            is_movable, support = model.lower[at] < model.upper[at], up.block.support(point)
+            for swapped in promising_swaps(side.function, support, is_movable, _SWAPS_PER_BLOCK):
+                yield (*supports[:index], swapped, *supports[index + 1 :])
 
 
 class _Resumed(Method):
@@ -46,7 +84,7 @@ class _Resumed(Method):
         self._run, self._is_spent = run, False
 
     def share(self, elapsed: float) -> float:
-        return 0.0 if self._is_spent else 1.0
+        return 0.0 if self._is_spent else _DIRECT_SHARE
 
     def run(self, work: float) -> float:
         spent = self._run(work)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.plain.search import PlainSearch
 from pyomo_spca.core.plain.tree_search import plain_box, plain_space
 from pyomo_spca.core.support.base import Component
-from pyomo_spca.core.support.local_search import pair_gain
+from pyomo_spca.core.support.swaps import fresh_neighbours, promising_swaps
 from pyomo_spca.core.tree.parallel import Forest
 from pyomo_spca.core.tree.tree import Space
 
@@ -85,29 +85,15 @@ def _offer(pool: Pool[Component], problem: Problem, support: Ints) -> None:
 
 
 def _seed(pool: Pool[Component], problem: Problem) -> None:
-    """Offer the neighbours of the best members, so that the tree starts from a high level."""
-    tried, spent = set[bytes](), set[bytes]()
-    while len(tried) < _SEEDS_PER_MEMBER * pool.size and not pool.clock.expired:
-        if (member := next((m for m in pool.members if m.key not in spent), None)) is None:
+    is_movable, count = problem.allowed, min(2 * pool.size, _MAX_SWAPS)
+    is_movable[problem.forced] = False
+    neighbours = fresh_neighbours(
+        pool, lambda point: promising_swaps(problem.function, point.support, is_movable, count)
+    )
+    for support in itertools.islice(neighbours, _SEEDS_PER_MEMBER * pool.size):
+        if support is None or pool.clock.expired:
             return
-        spent.add(member.key)
-        for support in _swaps(problem, member.point, min(2 * pool.size, _MAX_SWAPS)):
-            if support.tobytes() not in tried and not pool.clock.expired:
-                tried.add(support.tobytes())
-                _offer(pool, problem, support)
-
-
-def _swaps(problem: Problem, centre: Component, count: int) -> Iterator[Ints]:
-    """Yield the most promising supports that differ from one by a single swap."""
-    bounding = problem.function.bounding_matrices()[0]
-    value, rows = problem.function.sign * centre.variance, bounding.rows(centre.support)
-    gains = pair_gain(value, centre.weights @ rows, bounding.diagonal)
-    newcomers = np.setdiff1d(np.flatnonzero(problem.allowed), centre.support)
-    leavers = np.flatnonzero(~np.isin(centre.support, problem.forced))
-    promise = gains[newcomers] - abs(value) * np.square(centre.weights[leavers, None])
-    for at in np.argsort(-promise, axis=None, kind="stable")[:count]:
-        out, into = divmod(at, len(newcomers))
-        yield np.sort(np.append(np.delete(centre.support, leavers[out]), newcomers[into]))
+        _offer(pool, problem, np.array(support))
 
 
 def _key(component: Component) -> bytes:
