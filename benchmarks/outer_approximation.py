@@ -9,7 +9,7 @@ CASES = [
     *((name, k) for name in ("pitprops", "wine", "miniboone", "communities") for k in (5, 10)),
     ("arrhythmia", 5),
 ]
-SECONDS = 20
+SECONDS = 15
 
 
 def cell(sigma, k, mip_solver, cuts):

@@ -49,6 +49,8 @@ def pools():
         ("communities, k = 5, disjoint", partial(build, "disjoint", "communities", 5), 50, {}),
         ("communities, k = 5, neutral loadings", partial(neutral, "communities", 5), 20, {}),
         ("rising-cost, a convex term", CASES["rising-cost"], 20, {}),
+        ("separate-10, ten blocks", CASES["separate-10"], 10, {}),
+        ("one-budget-4, four blocks", CASES["one-budget-4"], 10, {}),
         ("wine, k = 5, no search", partial(plain, "wine", 5), 20, {"cuts": NO_SEARCH}),
     ]:
         results, seconds = solve(new_model(), solutions=count, **options)

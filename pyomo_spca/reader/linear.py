@@ -45,7 +45,12 @@ from pyomo_spca.reader.loadings import loading_columns, read_orthogonality
 from pyomo_spca.reader.nonlinear import Lineariser
 from pyomo_spca.reader.ordered_sets import read_ordered_set
 from pyomo_spca.reader.reading import Reading
-from pyomo_spca.transformations.base import formulation_type, is_cone_of_formulation, is_written
+from pyomo_spca.transformations.base import (
+    formulation_of,
+    formulation_type,
+    is_cone_of_formulation,
+    is_written,
+)
 
 _WIDEST_ROW = 1e15
 
@@ -86,9 +91,11 @@ class Reader:
         self._block_columns = [self._read_block(block) for block in self._blocks]
         self._lifted_variances = [self._read_transformed(block) for block in self._transformed]
         self.builder.columns(variables)
+        unread = {id(formulation_of(block)) for block in self._blocks if block.formulation}
         guards = {id(row): call for row, call in map(find_guard, blocks)}
         for constraint in model.component_data_objects(pyo.Constraint, active=True):
-            if self._transformed or not is_written(constraint.parent_component()):
+            rows = constraint.parent_component()
+            if not (id(rows.parent_block()) in unread and is_written(rows)):
                 self._read_constraint(constraint, guards.get(id(constraint)))
         self._objective = active_objective(model)
         self._sense = (

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from pyomo_spca.core.common.certificate import Status
 from pyomo_spca.core.common.progress import Point, Progress
 
 
@@ -59,7 +60,7 @@ class Pool(Progress[Point]):
         return max([self.outside_bound, *map(self.bound_of, self.members)])
 
     @property
-    def status(self) -> Any:
+    def status(self) -> Status:
         # With fewer than n selections, the proof is that no other is feasible.
         return "optimal" if self.members and self.is_settled else super().status
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,15 +11,15 @@ from pyomo_spca.core.common.arrays import Floats, Ints
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.pool import Pool
 from pyomo_spca.core.methods.ladder import Ladder
-from pyomo_spca.core.methods.proof import LevelSearch, Proof
+from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import Scheduler
+from pyomo_spca.core.plain.heuristic import MultiStart
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.plain.search import PlainSearch
-from pyomo_spca.core.plain.tree_search import plain_box, plain_space
+from pyomo_spca.core.plain.tree_search import PlainTree, plain_space
 from pyomo_spca.core.support.base import Component
 from pyomo_spca.core.support.swaps import fresh_neighbours, promising_swaps
 from pyomo_spca.core.tree.parallel import Forest
-from pyomo_spca.core.tree.tree import Space
 
 SOURCE = "search"
 _WORK_PER_LEAF = 50_000
@@ -36,55 +37,33 @@ def new_pool(search: PlainSearch, size: int, settings: Settings) -> Pool[Compone
 
 
 def fill_pool(pool: Pool[Component], problem: Problem, settings: Settings) -> None:
-    """Search until the members are proven the best, or the time is up."""
-    _seed(pool, problem)
-    space = plain_space(problem, problem.function.bounding_matrices(), pool.clock)
+    """Search until the members are proven the best, or the time is up.
+
+    A support is valued exactly when it joins, so the members need no closing.
+    """
+    matrices = problem.function.bounding_matrices()
+    heuristic = MultiStart(problem, pool, matrices[0])
+    for support in _seeds(pool, problem):
+        heuristic.offer(support, pool.value)
+    space = plain_space(problem, matrices, pool.clock)
     space.rows = space.rows._replace(limit=np.array([problem.support_size, -1.0]))
 
     def new_tree() -> _PoolTree:
-        return _PoolTree(problem, pool, space, settings)
+        return _PoolTree(problem, pool, Forest(space, settings, pool.nodes), heuristic)
 
     Scheduler(pool, [Ladder(pool, new_tree), Proof(new_tree())]).run()
 
 
-class _PoolTree(LevelSearch[Floats]):
-    def __init__(
-        self, problem: Problem, pool: Pool[Component], space: Space, settings: Settings
-    ) -> None:
-        super().__init__(pool)
-        self._problem, self._pool = problem, pool
-        self._forest = Forest(space, settings, pool.nodes)
-
-    @property
-    def work(self) -> float:
-        return self._forest.work
-
-    @property
-    def is_closed(self) -> bool:
-        return self._forest.is_closed
-
-    def restart(self) -> None:
-        self._forest.start(*plain_box(self._problem))
-
-    def next_leaf(self, level: float, work: float) -> Floats | None:
-        self._forest.restrict(self._problem.matrix.size, lower=level)
-        return self._forest.next_leaf(work)
+class _PoolTree(PlainTree):
+    """It polishes no leaf, as that would only lead back to the first members."""
 
     def settle(self, leaf: Floats, level: float) -> None:
-        _offer(self._pool, self._problem, np.flatnonzero(leaf[:-1]))
+        self._heuristic.offer(np.flatnonzero(leaf[:-1]), self.progress.value)
         self._forest.work += _WORK_PER_LEAF + self._problem.k**3
         self._forest.dismiss_leaf()
 
 
-def _offer(pool: Pool[Component], problem: Problem, support: Ints) -> None:
-    function = problem.function
-    found = function.best(support, pool.value, pool.clock)
-    if found is not None and (value := function.sign * found.variance) > pool.value:
-        pool.accept(found, value, SOURCE)
-        pool.close(_key(found), value)
-
-
-def _seed(pool: Pool[Component], problem: Problem) -> None:
+def _seeds(pool: Pool[Component], problem: Problem) -> Iterator[Ints]:
     is_movable, count = problem.allowed, min(2 * pool.size, _MAX_SWAPS)
     is_movable[problem.forced] = False
     neighbours = fresh_neighbours(
@@ -93,7 +72,7 @@ def _seed(pool: Pool[Component], problem: Problem) -> None:
     for support in itertools.islice(neighbours, _SEEDS_PER_MEMBER * pool.size):
         if support is None or pool.clock.expired:
             return
-        _offer(pool, problem, np.array(support))
+        yield np.array(support)
 
 
 def _key(component: Component) -> bytes:
