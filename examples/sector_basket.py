@@ -1,6 +1,6 @@
-"""Rebalance a long and short basket of ten assets, so that it captures the most co-movement.
+"""Rebalance a long and short basket of six assets, so that it captures the most co-movement.
 
-It is neutral, each position is capped, a sector has at most four names, and trades pay a fee.
+It is neutral, each position is capped, and trades pay a fee.
 The returns are simulated from a market factor and one factor for each sector.
 """
 
@@ -23,28 +23,28 @@ returns = pd.DataFrame(
 )
 
 today = {
-    f"{name} {n}": sign / 10**0.5
+    f"{name} {n}": sign / 6**0.5
     for name, sign in [("health", 1), ("retail", -1)]
-    for n in range(1, 6)
+    for n in range(1, 4)
 }
 
 m = pyo.ConcreteModel()
-m.pc = SparsePCABlock(data=returns, standardize=True, k=10)
+m.pc = SparsePCABlock(data=returns, standardize=True, k=6)
 assets, x = m.pc.features, m.pc.loading
-x.setlb(-0.4)
-x.setub(0.4)
+x.setlb(-0.45)
+x.setub(0.45)
 m.neutral = pyo.Constraint(expr=sum(x.values()) == 0)
-m.spread = pyo.Constraint(
-    sectors, rule=lambda m, s: sum(m.pc.selected[a] for a in assets if sector_of[a] == s) <= 4
-)
 m.trade = pyo.Var(assets, domain=pyo.NonNegativeReals)
 m.bought = pyo.Constraint(assets, rule=lambda m, a: m.trade[a] >= x[a] - today.get(a, 0))
 m.sold = pyo.Constraint(assets, rule=lambda m, a: m.trade[a] >= today.get(a, 0) - x[a])
-m.fee = pyo.Param(initialize=0.5, mutable=True)
+m.fee = pyo.Param(initialize=0.0, mutable=True)
 m.goal = pyo.Objective(expr=m.pc.variance - m.fee * sum(m.trade.values()), sense=pyo.maximize)
 
-results = pyo.SolverFactory("spca.oa").solve(m, time_limit=10)
-basket = pd.Series({a: x[a].value for a in assets if m.pc.selected[a].value})
-print(basket.round(3).to_string())
-print(f"variance {m.pc.variance.value:.3f}, turnover {pyo.value(sum(m.trade.values())):.3f}")
-print(f"{results.extra_info.status}, gap {results.extra_info.gap:.2%}")
+baskets = {}
+for fee in (0.05, 0.2, 0.5):
+    m.fee = fee
+    pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m))
+    held = {a: x[a].value for a in assets if m.pc.selected[a].value}
+    turnover = pyo.value(sum(m.trade.values()))
+    baskets[f"fee {fee}"] = {"variance": m.pc.variance.value, "turnover": turnover, **held}
+print(pd.DataFrame(baskets).fillna(0).round(3))
