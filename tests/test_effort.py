@@ -19,6 +19,12 @@ def clusters(p, seed=0):
     return np.corrcoef(data, rowvar=False)
 
 
+def one_cluster(noise):
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(100, 1)) + noise * rng.normal(size=(100, 120))
+    return np.corrcoef(data, rowvar=False)
+
+
 def spent(m):
     return sum((1 + 7 * i % 10) * z for i, z in m.pc.selected.items())
 
@@ -66,6 +72,8 @@ def host_model(add_rows):
         (correlations(60, rows=100), 7, {}, 670),
         (correlations(60, rows=100), 7, {"nonnegative": True}, 750),
         (correlations(100, rows=100), 12, {}, 4_000),
+        (one_cluster(0.6), 20, {}, 330),
+        (one_cluster(0.03), 20, {"rel_gap": 1e-7}, 1_400),
     ],
 )
 def test_plain_solves(sigma, k, options, limit):

@@ -73,6 +73,16 @@ def test_the_tree_yields_exactly_the_supports_above_a_level(seed):
         check_finds_exactly_the_best_few(matrix, sigma, int(rng.integers(1, size + 1)), rng)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_tree_is_as_exact_on_a_cluster_whose_pairs_are_weighted(seed):
+    rng = np.random.default_rng(seed)
+    data = rng.normal(size=(12, 1)) + 10 ** rng.uniform(-2, -0.3) * rng.normal(size=(12, 17))
+    data[:, 0] = data[:, 1]
+    data[:, -1] *= 1e-6 if seed % 2 else -1
+    sigma = np.cov(data.T) - seed % 3 * np.eye(17)
+    check_finds_exactly_the_best_few(matrices.read_matrix(sigma=sigma), sigma, 10, rng)
+
+
 @pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
 def test_the_tree_is_as_exact_on_wide_data_with_a_tiny_cache(layout, monkeypatch):
     monkeypatch.setattr(matrices, "MAX_EXPANDED_FEATURES", 0)

@@ -32,6 +32,7 @@ _LOCAL_WORK = WORK_PER_SECOND // 20
 _LONG_SCAN = 15_000
 #: A scan that should take more than this part of the time left may not end, so a bound comes first.
 _SCAN_OF_LIMIT = 0.1
+_WORK_PER_KEPT_ENTRY = 200
 
 
 class PlainSearch:
@@ -93,7 +94,8 @@ class PlainSearch:
         may_be_cut_short = matrix.size >= _LONG_SCAN or clock.time_limit < math.inf
         if isinstance(matrix, FactoredMatrix) and matrix.scan_work and may_be_cut_short:
             self.heuristic.guess()
-            if matrix.scan_work > _SCAN_OF_LIMIT * WORK_PER_SECOND * clock.remaining:
+            heaps = _WORK_PER_KEPT_ENTRY * matrix.size * problem.support_size
+            if matrix.scan_work + heaps > _SCAN_OF_LIMIT * WORK_PER_SECOND * clock.remaining:
                 self._spectrum.run()
         for bounding in self._matrices:
             links = bounding.matrix.largest_magnitudes(problem.support_size - 1, progress.clock)

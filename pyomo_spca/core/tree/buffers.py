@@ -77,7 +77,8 @@ class Stack(NamedTuple):
 
     lower: Floats
     upper: Floats
-    #: By feature: the bound's weights as the parent left them, negative if unimportant.
+    #: By feature: the bound's weights as the parent left them, negative if unimportant. The largest
+    #: is the parent's estimate of the Perron root, kept between 1 and 2.
     weights: Floats
     #: Room for a batch of leaves: the first condition's features, padded with -1. With no room,
     #: each leaf goes to Python as a box.
@@ -121,6 +122,8 @@ class Scratch(NamedTuple):
     weight: Floats
     row_sum: Floats
     threshold: Floats
+    #: g of `pair_weights.py`.
+    profile: Floats
     flags: Ints
     terms: Floats
     #: Rows of N, and where each candidate's row begins in it, or -1.
@@ -150,14 +153,14 @@ class Limits(NamedTuple):
 def new_scratch(features: int, eliminations: int) -> Scratch:
     """Allocate for conditions of at most this many features. Untouched pages cost nothing."""
     feature, flags, cache_start = np.empty((3, features), np.int64)
-    scale, coupling, weight, row_sum, threshold, terms = np.empty((6, features + PADDING))
+    scale, coupling, weight, row_sum, threshold, profile, terms = np.empty((7, features + PADDING))
     state = np.zeros(1, _STATE)
     state["condition"] = state["sweep"] = -1
     cache = np.empty(min(features * features, 2**22) + features)
     eliminated = np.empty(eliminations * features)
     return Scratch(
-        state, feature, eliminated, scale, coupling, weight, row_sum, threshold, flags, terms,
-        cache, cache_start,
+        state, feature, eliminated, scale, coupling, weight, row_sum, threshold, profile, flags,
+        terms, cache, cache_start,
     )  # fmt: skip
 
 

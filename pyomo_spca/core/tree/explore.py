@@ -67,7 +67,7 @@ def explore(
         picks = conditions.k[condition] - state.fixed
         picks = picks if picks < state.candidates else state.candidates
         if is_new and state.sweep == 0:
-            start_sweeps(weights, scratch)
+            start_sweeps(picks - 1, weights, scratch)
             gather_limits(rows, conditions, lower, upper, picks, scratch, limits)
         while state.sweep >= 0:
             if is_new:

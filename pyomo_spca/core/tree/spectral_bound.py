@@ -36,6 +36,7 @@ from pyomo_spca.core.tree.buffers import (
     Scratch,
     Store,
 )
+from pyomo_spca.core.tree.pair_weights import fit_profile, weigh_pairs
 from pyomo_spca.core.tree.row_pricing import limited_sum
 from pyomo_spca.core.tree.top_sum import top_sum
 
@@ -152,7 +153,7 @@ def _schur_row(
 
 
 @subroutine
-def start_sweeps(weights: Floats, scratch: Scratch) -> None:
+def start_sweeps(m: int, weights: Floats, scratch: Scratch) -> None:
     """Take over the parent's weights."""
     size = scratch.state[0].candidates
     largest = _SMALLEST_WEIGHT
@@ -165,6 +166,7 @@ def start_sweeps(weights: Floats, scratch: Scratch) -> None:
         largest = abs(inherited) if abs(inherited) > largest else largest
     for j in range(size):
         scratch.weight[j] = scratch.row_sum[j] = scratch.row_sum[j] / largest
+    fit_profile(m, largest if largest > 1.0 else 1.0, scratch)
     scratch.state[0].cached = 0
 
 
@@ -238,6 +240,8 @@ def exact_sums(
             for j in range(size):
                 row[j] = abs(row[j]) * factor * scale[j]
             row[i] = 0.0
+            if scratch.profile[i] > 0:
+                weigh_pairs(row, scratch.profile[i], scratch.profile, size)
             state.work += size * (state.fixed + 8) // 8
             if state.cached + 2 * size <= len(scratch.cache):
                 scratch.cache_start[i] = state.cached
@@ -310,6 +314,7 @@ def conclude_sweep(
     # other rows' sums, so it is done most where there are many candidates to drop.
     _, marginal = top_sum(terms, size, m + 1, 0.7 * largest, 0.0, 0.01)
     headroom = growth if growth > 1.0 else 1.0
+    told = headroom if headroom < 2.0 else 2.0  # The children read it off their weights.
     lift = 0.1 * left / (left + 3 * m)
     for j in range(size):
         if flags[j] != _DROPPED:
@@ -319,7 +324,7 @@ def conclude_sweep(
                 value = value if value < marginal else marginal
             value = value / largest if value < largest else 1.0
             weight[j] = row_sum[j] = value = value if value > _SMALLEST_WEIGHT else _SMALLEST_WEIGHT
-            weights[scratch.feature[j]] = value if flags[j] & _IMPORTANT else -value
+            weights[scratch.feature[j]] = told * (value if flags[j] & _IMPORTANT else -value)
             flags[j] = _EXACT if flags[j] & (_EXACT | _IMPORTANT) else 0
     state.work += 8 * size + 200
     if 3 * left < 2 * size:
