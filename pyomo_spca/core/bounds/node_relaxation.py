@@ -24,13 +24,16 @@ from pyomo_spca.core.common.tolerances import SUM_ERROR
 from pyomo_spca.core.common.vectors import padded
 
 _EPS = float(np.finfo(float).eps)
-#: The splitting's step for each pick, and the shift of the power steps as a part of that.
-_STEP, _SHIFT = 0.7, 0.9
-#: If N has an eigenvalue below the first, all that are below the second are raised to it.
-_STEEP, _FLATTENED = -1.0, -0.6
+#: The splitting's step for each pick.
+_STEP = 0.6
+#: The floors that are tried for N's eigenvalues. If all fail, those below `_FLAT` are raised to it.
+_FLOORS, _FLAT = (-1.0, -2.0), -0.9
+#: The shift of the power steps, as a part of the depth of Z's spectrum that the floor suggests.
+_SHIFT = 0.55
 #: Larger links would overflow single precision. Any above 1 shows a support that beats τ.
 _MAX_LINK = 1e3
-_SPARE_VECTORS, _MAX_VECTORS = 6, 64
+#: The basis must be wider than the rank of X. On noise that is up to half the candidates.
+_SPARE_VECTORS, _COLD_VECTORS, _MAX_VECTORS = 6, 96, 192
 #: A node gets so many batches of so many steps. With no parent, each is this many times as long.
 _BATCHES, _BATCH, _COLD = 6, 8, 4
 #: It is split once its estimate is this far above 1, or would need so many more batches.
@@ -88,10 +91,13 @@ class NodeRelaxation:
         self._candidates, self._picks, self._nonnegative = candidates, picks, nonnegative
         #: The work done so far.
         self.work = 200_000 + 20 * size**2
-        self._links, self._step = self._flattened(links), _STEP * picks
+        (self._links, floor), self._step = self._flattened(links), _STEP * picks
+        self._shift = _SHIFT * self._step * (1 - floor)
         self._iterates = new_iterates(self._links, self._step)
-        width = _MAX_VECTORS if parent is None else padded(parent.rank + _SPARE_VECTORS)
-        self._basis = new_basis(padded(size), min(width, _MAX_VECTORS, padded(size)))
+        rank = min(size // 2, _COLD_VECTORS - _SPARE_VECTORS) if parent is None else parent.rank
+        self._basis = new_basis(
+            padded(size), padded(min(rank + _SPARE_VECTORS, _MAX_VECTORS, size))
+        )
         self._is_cold = parent is None
         if parent is not None:
             self._inherit(parent)
@@ -102,9 +108,7 @@ class NodeRelaxation:
         steps, last = _BATCH * (_COLD if self._is_cold else 1), math.inf
         least = 0.0 if self._nonnegative else -math.inf
         for _ in range(_BATCHES):
-            estimate = iterate(
-                self._iterates, self._basis, self._picks, _SHIFT * self._step, least, steps
-            )
+            estimate = iterate(self._iterates, self._basis, self._picks, self._shift, least, steps)
             estimate /= self._step
             self.work += steps * (size**2 * (28 + width) // 40 + width**3 // 4)
             if estimate < 1 and self._is_proven():
@@ -131,22 +135,23 @@ class NodeRelaxation:
         vectors = self._basis.vectors[:size]
         return WarmStart(self._candidates, self._picks, lifted, weights, vectors, max(int(rank), 0))
 
-    def _flattened(self, links: Floats) -> Floats:
-        """Return a matrix ⪰ N with no eigenvalue far below zero.
+    def _flattened(self, links: Floats) -> tuple[Floats, float]:
+        """Return a matrix ⪰ N with no eigenvalue far below zero, and a floor for them.
 
         Such eigenvalues come with the least variance of correlated features. They say little about
         the top of the spectrum, and slow the splitting down by orders of magnitude.
         """
         size = len(links)
-        if cholesky_factor(links - _STEEP * np.eye(size)) is not None:
-            return links
+        for floor in _FLOORS:
+            if cholesky_factor(links - floor * np.eye(size)) is not None:
+                return links, floor
         values, vectors = np.linalg.eigh(links)
         self.work += size**2 * (80 + size // 10)
         # Adding UU' is valid however inexact U is. The diagonal covers the rounding of the sum.
-        lift = vectors * np.sqrt(np.maximum(_FLATTENED - values, 0))
+        lift = vectors * np.sqrt(np.maximum(_FLAT - values, 0))
         flat: Floats = links + lift @ lift.T
         np.fill_diagonal(flat, flat.diagonal() + 4 * size**2 * _EPS * np.abs(values).max())
-        return flat
+        return flat, _FLAT
 
     def _inherit(self, parent: WarmStart) -> None:
         size, at = len(self._links), np.searchsorted(parent.candidates, self._candidates)

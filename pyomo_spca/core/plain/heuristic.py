@@ -12,7 +12,7 @@ from pyomo_spca.core.matrix import largest_in_rows
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, bound_share
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.support.base import BoundingMatrix, Component
-from pyomo_spca.core.support.local_search import LocalSearch
+from pyomo_spca.core.support.local_search import LocalSearch, pair_gain
 
 SOURCE = "search"
 #: Local search gets a large share until it has done this much work, and a small one after.
@@ -47,7 +47,22 @@ class MultiStart(Method):
     def improve(self, support: Ints, swaps: bool = True) -> Ints:
         """Offer the support that local search reaches from this one, and return it."""
         self.offer(support := self.local.polish(support, swaps))
+        if swaps and self._problem.function.is_nonnegative:
+            self._follow_signs(support)
         return support
+
+    def _follow_signs(self, support: Ints) -> None:
+        """Exchange features by Σx for nonnegative x. The guide is blind to negative entries."""
+        function, clock, value = self._problem.function, self._progress.clock, -math.inf
+        diagonal = function.sign * function.matrix.diagonal
+        while (found := function.best(support, math.inf, clock)) and not clock.expired:
+            if not function.sign * found.variance > value:
+                return
+            value = function.sign * found.variance
+            self._progress.accept(found, value, SOURCE)
+            image = function.sign * found.weights @ function.matrix.rows(support)
+            image[support] -= diagonal[support] * found.weights
+            support = self.local.best_scoring(pair_gain(value, image.clip(min=0), diagonal))
 
     def guess(self) -> None:
         """Find a good support of wide data without the O(np²) scan that `seeds` needs."""

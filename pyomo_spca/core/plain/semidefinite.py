@@ -49,9 +49,11 @@ class Semidefinite(Method):
 
     def share(self, elapsed: float) -> float:
         progress = self._progress
-        if not self._can_step or self.can_branch:
+        leads = progress.proved_by == SOURCE
+        # A node frees the signs of its fixed loadings, so it may be weaker than a nonnegative root.
+        if not self._can_step or (leads and self.can_branch and not self._bounding.clipped):
             return 0.0
-        share = _LEADING_SHARE if progress.proved_by == SOURCE else _TRAILING_SHARE
+        share = _LEADING_SHARE if leads else _TRAILING_SHARE
         return share * bound_share(progress.clock, elapsed)
 
     def run(self, work: float) -> float:
