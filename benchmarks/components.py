@@ -12,7 +12,7 @@ from statistics import geometric_mean
 
 import numpy as np
 from matrices import load_sigma
-from scale import planted
+from scale import load_later_kernels, planted
 from sklearn.decomposition import SparsePCA
 from suite import (
     plain_model,
@@ -120,4 +120,5 @@ def _solve_model(solver, data):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
+    load_later_kernels()
     run_sections(peers, features)

@@ -6,25 +6,18 @@ import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse
 from matrices import load_input, load_sigma
-from scale import ending, noise, planted
+from scale import ending, load_later_kernels, noise, planted
 from suite import plain_model, print_header, print_row, run_sections, solve, timed
 
 from pyomo_spca import sparse_components, sparse_pca
 
 
-def noise_proofs():
-    """seconds to a proof on the correlations of 100 x 100 Gaussian data"""
-    print_header("seed", "k = 10", "k = 12")
-    for seed in range(5):
-        results = [sparse_pca(sigma=noise(seed), k=k, time_limit=100) for k in (10, 12)]
-        print_row(seed, *map(ending, results))
-
-
-def noise_gaps():
-    """the same at k = 20, with time_limit=30"""
-    print_header("seed", "k = 20")
-    for seed in range(5):
-        print_row(seed, ending(sparse_pca(sigma=noise(seed), k=20, time_limit=30)))
+def pure_noise():
+    """seconds to a proof on the correlations of 100 x 100 Gaussian data, with time_limit=30"""
+    sizes = (10, 12, 20)
+    print_header("seed", *(f"k = {k}" for k in sizes))
+    for seed in range(10):
+        print_row(seed, *(ending(sparse_pca(sigma=noise(seed), k=k, time_limit=30)) for k in sizes))
 
 
 def least_variance():
@@ -64,7 +57,6 @@ def wide_proofs():
         ("sparse counts", sparse_counts(), 15),
     ]
     for name, data, k in cases:
-        sparse_pca(data=data[:, :1500], k=2)  # Loads the kernels of the scan.
         print_row(name, k, ending(sparse_pca(data=data, k=k, standardize=True, time_limit=300)))
 
 
@@ -80,6 +72,5 @@ def three_components():
 
 
 if __name__ == "__main__":
-    run_sections(
-        noise_proofs, noise_gaps, least_variance, short_limits, wide_proofs, three_components
-    )
+    load_later_kernels()
+    run_sections(pure_noise, least_variance, short_limits, wide_proofs, three_components)

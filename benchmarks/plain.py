@@ -27,6 +27,11 @@ import sys, numpy
 from pyomo_spca import sparse_pca
 assert sparse_pca(sigma=numpy.load(sys.argv[1]), k=5).status == "optimal"
 """
+_SOLVE_NOISE = """
+import numpy
+from pyomo_spca import sparse_pca
+sparse_pca(data=numpy.random.default_rng(0).normal(size=(100, 100)), k=12, standardize=True)
+"""
 
 
 def through_pyomo(sigma, k):
@@ -44,13 +49,13 @@ def suite():
             continue
         sigma, k = load_sigma(row["instance"]), row["k"]
         result, seconds = timed(partial(sparse_pca, sigma=sigma, k=k), 5)
-        models = [timed(partial(through_pyomo, sigma, k), 5)]
+        in_model, through = timed(partial(through_pyomo, sigma, k), 5)
         assert result.status == "optimal"
-        for value in (result.variance, *(value for value, _ in models)):
+        for value in (result.variance, in_model):
             check(abs(value / row["optimum"] - 1) <= 1e-4, row)
         ratios.append(row["peer_seconds"] / seconds)
-        overheads += [through - seconds for _, through in models]
-        times = [f"{1e3 * t:.1f}" for t in (seconds, *(through for _, through in models))]
+        overheads.append(through - seconds)
+        times = [f"{1e3 * t:.1f}" for t in (seconds, through)]
         peer = f"{1e3 * row['peer_seconds']:.0f}{' (open)' if row['peer_seconds'] >= 20 else ''}"
         case = row["instance"], row["p"], k, f"{result.variance:.6f}"
         print_row(*case, *times, peer, f"{ratios[-1]:.0f}")
@@ -67,7 +72,12 @@ def start():
         command = [sys.executable, "-c", _SOLVE_WINE, wine]
         run = partial(subprocess.run, command, env=environment, check=True)
         first, later = timed(run)[1], timed(run, 5)[1]
+        run = partial(
+            subprocess.run, [sys.executable, "-c", _SOLVE_NOISE], env=environment, check=True
+        )
+        relaxed = timed(run)[1] - timed(run)[1]
     print(f"{later:.2f}, and {first - later:.1f} more the first time, to compile the kernels.")
+    print(f"The first solve that branches on the semidefinite bound takes {relaxed:.1f} more.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 from embedded_models import spending
 from matrices import load_input, load_sigma
 from pyomo.environ import Constraint
@@ -35,7 +36,15 @@ def noise(seed):
     return np.corrcoef(np.random.default_rng(seed).normal(size=(100, 100)), rowvar=False)
 
 
+def load_later_kernels():
+    """Load the kernels that only long solves and wide data need, so that no case pays for them."""
+    sparse_pca(sigma=noise(99), k=12)
+    for layout in (np.asarray, scipy.sparse.csr_array):
+        sparse_pca(data=layout(planted(20, 1100)), k=2)
+
+
 def _prepare_solve(name, k):
+    load_later_kernels()
     return partial(sparse_pca, k=k, **load_input(name))
 
 
@@ -45,6 +54,7 @@ def _prepare_corrcoef(name):
 
 
 def _prepare_planted(features):
+    load_later_kernels()
     return partial(sparse_pca, data=planted(200, features), k=20, standardize=True)
 
 
@@ -98,14 +108,6 @@ def ending(result):
     return f"{result.seconds:.2f} s" if result.status == "optimal" else f"gap {result.gap:.2%}"
 
 
-def pure_noise():
-    """correlations of 100 x 100 Gaussian data, with time_limit=30"""
-    print_header("seed", "k = 10", "k = 20")
-    for seed in range(5):
-        results = [sparse_pca(sigma=noise(seed), k=k, time_limit=30) for k in (10, 20)]
-        print_row(seed, *map(ending, results))
-
-
 def time_limits():
     """seconds taken, and the gap left, under each time limit"""
     limits = (0.3, 1, 3)
@@ -120,8 +122,9 @@ def time_limits():
 def threads():
     """seconds to a proof"""
     print_header("instance", "k", "one thread", "two threads", "ratio")
-    cases = [(f"noise, seed {seed}", {"sigma": noise(seed)}, 12) for seed in (0, 1)]
-    for name, matrix, k in [*cases, ("leukemia", load_input("leukemia"), 50)]:
+    cases = [("noise", {"sigma": noise(0)}, 20)]
+    cases += [(name, load_input(name), 50) for name in ("micromass", "leukemia")]
+    for name, matrix, k in cases:
         one, two = (sparse_pca(k=k, threads=count, **matrix) for count in (1, 2))
         assert one.support == two.support
         ratio = one.seconds / two.seconds
@@ -161,4 +164,5 @@ def wide_block():
 
 
 if __name__ == "__main__":
-    run_sections(wide, large_k, growth, gaps, pure_noise, time_limits, threads, path, wide_block)
+    load_later_kernels()
+    run_sections(wide, large_k, growth, gaps, time_limits, threads, path, wide_block)
