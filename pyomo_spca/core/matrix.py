@@ -18,8 +18,9 @@ _ENTRIES_PER_STRIP = 2**17
 _MIN_STRIP_HEIGHT = 128
 #: Beyond this size, the spectrum of a dense matrix costs more than its bounds are worth.
 _MAX_SPECTRUM_SIZE = 1500
-#: Of a matrix that differs a little from one already scanned, this part is scanned again.
-_RESCANNED = 0.01
+#: Of a matrix that differs a little from one already scanned, this part is scanned again, or so
+#: many rows if that is more: a deflation changes all the rows of a cluster.
+_RESCANNED, _MIN_RESCANNED = 0.005, 128
 
 
 class Matrix(ABC):
@@ -98,7 +99,7 @@ class Matrix(ABC):
         for done, (strip, rows) in enumerate(self.strips(features)):
             if done and clock.expired:
                 raise OutOfTimeError
-            magnitudes = np.abs(rows)
+            magnitudes = np.abs(rows, out=rows if rows.flags.owndata else None)
             magnitudes[np.arange(len(strip)), strip] = 0
             yield strip, magnitudes
 
@@ -254,7 +255,8 @@ class FactoredMatrix(Matrix):
         # plus the most that they can have changed.
         origin, change = self._origin
         order = np.argsort(-change, kind="stable")
-        changed = order[: max(int(_RESCANNED * self.size), np.isinf(change).sum(), count)]
+        least = max(int(_RESCANNED * self.size), min(_MIN_RESCANNED, self.size // 8), count)
+        changed = order[: max(least, np.isinf(change).sum())]
         changed = changed[change[changed] > 0]
         rest = change.copy()
         rest[changed] = 0
@@ -283,13 +285,15 @@ class FactoredMatrix(Matrix):
         return self._derive(self.factor, np.hstack([self.correction, directions]), change)
 
     def regressed(self, loading: Floats) -> Matrix:
-        image = self.times(loading)
-        explained = image / np.sqrt(loading @ image)
         if self.is_sparse or self.correction.size:
-            return self.penalised(explained[:, None])
+            image = self.times(loading)
+            return self.penalised(image[:, None] / np.sqrt(loading @ image))
         # Regressing the data itself leaves nothing to cancel in later products.
-        score = loading @ self.factor
-        residual = self.factor - np.outer(explained, score / np.linalg.norm(score))
+        score = loading[loading != 0] @ self.factor[loading != 0]
+        score /= np.linalg.norm(score)
+        explained = self.factor @ score
+        residual = np.outer(-explained, score)
+        residual += self.factor
         return self._derive(residual, self.correction, np.abs(explained))
 
     def deflated(self, loading: Floats) -> Matrix:
