@@ -41,7 +41,7 @@ def short_limits():
 
 
 def sparse_counts():
-    """Return 5,000 x 8,000 log counts, 8% of them nonzero, with a signal on 15 features."""
+    """Return 5,000 x 8,000 sparse log counts, with a signal on 15 features."""
     rng = np.random.default_rng(0)
     means = np.tile(rng.gamma(0.3, 0.3, 8000), (5000, 1))
     means[:1000, :15] += 3
