@@ -14,6 +14,7 @@ from pyomo_spca.core.common.errors import MasterError as MasterError
 from pyomo_spca.files import write_cbf as write_cbf
 from pyomo_spca.infeasibility import Conflict as Conflict
 from pyomo_spca.infeasibility import explain_infeasibility as explain_infeasibility
+from pyomo_spca.result import JointComponentsResult as JointComponentsResult
 from pyomo_spca.result import SparseComponentsResult as SparseComponentsResult
 from pyomo_spca.result import SparsePCAPath as SparsePCAPath
 from pyomo_spca.result import SparsePCAResult as SparsePCAResult

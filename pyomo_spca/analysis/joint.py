@@ -18,10 +18,8 @@ from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.highs import own_thread_pool
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.joint.model import components_model
-from pyomo_spca.core.joint.search import joint_search
 from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.core.matrix import Matrix
-from pyomo_spca.core.methods.scheduler import Scheduler
 from pyomo_spca.core.outer.choice import DEFAULT_CUTS
 from pyomo_spca.core.plain.problem import Problem
 from pyomo_spca.core.support.base import Component
@@ -42,7 +40,6 @@ def solve_jointly(
     host = new_host(progress, master_factory("highs", {}, settings.threads, settings.clock))
     with logged(progress, f"{len(problems)} {mode} components together", settings):
         _offer_first(host, problems, mode, settings)
-        Scheduler(progress, joint_search(host, settings)[0]).run()
         Engine(host, settings, DEFAULT_CUTS).run()
     if progress.point is None:
         claim = "there are none" if progress.is_settled else "none were found in the time given"

@@ -16,6 +16,7 @@ from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.hull.method import Hull
 from pyomo_spca.core.hull.one_support import OneSupport
 from pyomo_spca.core.hull.rows import HullRows
+from pyomo_spca.core.joint.search import joint_search
 from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.core.loadings.search import LoadingSearch
 from pyomo_spca.core.methods.ladder import Ladder
@@ -81,7 +82,12 @@ class Engine:
         if own and not host.is_other_integer.any():
             loop.leads = lambda: False
             return Scheduler(progress, [*own, *methods])
-        methods += own
+        joint, is_whole = joint_search(host, self._settings)
+        if is_whole:
+            # The others matter only once it has found no frame, or given up.
+            loop.leads = lambda: not joint[0].share(0.0)
+            return Scheduler(progress, [*joint, *methods])
+        methods += own + joint
         is_shared = OneSupport.applies(host)
         methods += [OneSupport(host, self._settings)] if is_shared else []
         tree, is_whole = None, False

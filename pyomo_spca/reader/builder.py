@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 import scipy.sparse as sp
+from pyomo.common.numeric_types import native_types
 from pyomo.contrib.solver.common.util import IncompatibleModelError
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import numeric_expr
@@ -239,10 +240,9 @@ def _domain(variable: Any) -> tuple[float, float, bool]:
 
 def _exact_constant(expression: Any) -> Fraction:
     """Return a linear expression's value where its free variables are 0, without rounding."""
-    if pyo.is_fixed(expression):
-        return Fraction(float(pyo.value(expression)))
-    if not expression.is_expression_type():
-        return Fraction(0)
+    # Pyomo calls 0 * x fixed, but cannot evaluate it. So only leaves are asked.
+    if type(expression) in native_types or not expression.is_expression_type():
+        return Fraction(float(pyo.value(expression))) if pyo.is_fixed(expression) else Fraction(0)
     parts = list(map(_exact_constant, expression.args))
     if isinstance(expression, numeric_expr.ProductExpression):
         return parts[0] * parts[1]

@@ -231,3 +231,11 @@ def test_the_implied_rows_of_the_quadratic_form_hold_for_every_k(seed):
         for variance in np.linalg.eigvalsh(sigma[np.ix_(support, support)])[[0, -1]]:
             m.pc.variance.value = variance
             assert all(row.slack() >= 0 for row in m.pc.miqcp.implied.values())
+
+
+def test_a_big_m_row_may_hold_zero_coefficients():
+    m = new_model(np.eye(P) + 1)
+    m.on = pyo.Var(domain=pyo.Binary)
+    m.rows.add(dot(np.eye(P)[0], m.pc.loading) >= 0.8 - 1e6 * (1 - m.on))
+    m.goal.expr += m.on
+    check(m, 2 + (0.8 + 0.6 * 2**0.5) ** 2)

@@ -149,7 +149,8 @@ class FrameSearch:
                     break
                 frame, value = neighbours[np.array([found.argmax()])], found.max()
                 yield from self._keep(frame, value, _QUICK_STEPS)
-            yield from self._keep(frame, value + 1e-3 * abs(value), _FULL_STEPS)
+            if value > -np.inf:
+                yield from self._keep(frame, value + 1e-3 * abs(value), _FULL_STEPS)
 
     def _keep(self, frame: Frames, promise: float, steps: int) -> Steps[None]:
         """Make a frame exact and offer it, if it may be the best."""
