@@ -107,6 +107,22 @@ class JointBlocks:
         function = Eigenvalue(matrix)
         return Subproblem(function, own_model(function, orbit.k, *orbit.rows), self.settings)
 
+    def beside(self, t: int, supports: Ints, parts: float) -> Orbit:
+        """Return one block, with one of so many parts of what other supports leave of the links."""
+        orbit, (rows, limits) = next(o for o in self.orbits if t in o.members), self.links
+        z, size = np.zeros((self.count, self.matrix.size + 1)), self.matrix.size
+        np.put_along_axis(z, supports, 1, axis=1)
+        own, left = rows[:, t * size : (t + 1) * size], limits - rows @ z[:, :-1].ravel()
+        largest = own.max(axis=1).toarray().ravel() if len(limits) else left
+        # A row that needs the blocks still to come cannot be asked of this one.
+        kept = np.flatnonzero((largest > 0) & ((left >= 0) | (parts == 1)))
+        most = np.maximum(left / parts, np.minimum(left, largest))[kept]
+        first, least, limit = orbit.rows
+        both = sp.vstack([first, own[kept]], format="csr")
+        return orbit._replace(
+            rows=(both, np.append(least, np.full(len(kept), -np.inf)), np.append(limit, most))
+        )
+
     def costs_of(self, supports: Ints) -> Floats:
         """Return Σ_t c_t(S_t)."""
         costs = self.costs[np.arange(self.count)[:, None], supports] * (supports >= 0)
@@ -188,9 +204,21 @@ class JointBlocks:
 
     def _orbit(self, members: Ints, own: LinearModel) -> Orbit:
         t, least = members[0], own.row_lower.copy()
-        rows = own.rows[:, self._selected[t]]
+        rows, most = own.rows[:, self._selected[t]], own.row_upper
+        if self.is_shared and not self.is_pure:
+            # Every row on the selections is one on the shared support.
+            others = self._on_selections
+            folded = sum(
+                (others.rows[:, at] for at in self._selected[1:]), others.rows[:, self._selected[0]]
+            )
+            kept = np.flatnonzero(abs(folded).sum(axis=1))
+            rows = sp.vstack([rows[:1], folded[kept]], format="csr")
+            least, most = (
+                np.append(least[0], others.row_lower[kept]),
+                np.append(most[0], others.row_upper[kept]),
+            )
         box = self.lower[members].max(axis=0), self.upper[members].min(axis=0)
         size = min(int(self.sizes[t]), int(box[1].sum()))
         if self.is_pure:
             least[0] = size * rows.data[0]  # A larger support is never worse.
-        return Orbit(members, float(self.weights[t]), size, box, (rows, least, own.row_upper))
+        return Orbit(members, float(self.weights[t]), size, box, (rows, least, most))

@@ -72,8 +72,11 @@ class FrameSearch:
         order = np.argsort(-blocks.weights) if is_fresh else self._random.permutation(blocks.count)
         order = order if is_fresh else order[: self._random.integers(1, blocks.count + 1)]
         x[order], supports[order] = 0, -1
-        for t in order:
-            orbit = next(orbit for orbit in blocks.orbits if t in orbit.members)
+        for done, t in enumerate(order):
+            later = len(order) - done - 1
+            orbit = blocks.beside(
+                t, supports, 1 + later * (1 if is_fresh else self._random.uniform(0.5, 1.5))
+            )
             problem = blocks.subproblem(
                 orbit, blocks.matrix.penalised(np.sqrt(_PENALTY * self._curvature) * x[:, :-1].T)
             )

@@ -76,6 +76,13 @@ class SharedSearch(Stepwise):
             supports = np.sort(np.argsort(-self._nearness(supports), axis=1)[:, : orbit.k], axis=1)
             supports = np.unique(supports, axis=0)
             yield self.supports.take(supports) + 30.0 * count * matrix.size * blocks.count
+        if not blocks.is_pure:
+            problem, costs = (
+                blocks.subproblem(orbit, matrix),
+                blocks.costs.sum(axis=0) / orbit.weight,
+            )
+            starts = problem.seeds(free[:count], orbit.box[0])
+            supports = np.vstack([supports, problem.improve(starts, costs, *orbit.box)[0]])
         yield from self._follow(supports)
 
     def _nearness(self, supports: Ints) -> Floats:
@@ -99,7 +106,7 @@ class SharedSearch(Stepwise):
             support, value = supports[at], values[at]
             while True:
                 nearness = self._nearness(support[None])[0]
-                nearness[support] = -np.inf
+                nearness[support[support >= 0]] = -np.inf
                 coming = np.argsort(-nearness)[: min(_SWAPPED_IN, (nearness > -np.inf).sum())]
                 swaps = np.tile(support, (orbit.k, len(coming) + 1, 1))
                 swaps[np.arange(orbit.k), :, np.arange(orbit.k)] = np.append(coming, -1)
