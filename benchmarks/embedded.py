@@ -37,7 +37,7 @@ def proven_value(row, **options):
 
 
 def suite():
-    """seconds on HiGHS with the defaults, and on Gurobi with the search off for at most 30 s"""
+    """seconds on HiGHS with the defaults, and on Gurobi with the search off for at most 10 s"""
     print_header("model", "instance", "k", "optimum", "HiGHS", "our outer approximation on Gurobi")
     times, ratios = [], []
     for row in reference_rows("embedded"):
@@ -46,13 +46,13 @@ def suite():
         times.append(seconds)
         try:
             other = solve(
-                build(*case), mip_solver="gurobi", cuts=NO_SEARCH, time_limit=30, threads=1
+                build(*case), mip_solver="gurobi", cuts=NO_SEARCH, time_limit=10, threads=1
             )
         except MasterError as error:
             print_row(*case, f"{value:.5f}", f"{seconds:.3f}", str(error)[:60])
             continue
         if other[1] > 1:
-            ratios.append(min(other[1], 30) / seconds)
+            ratios.append(min(other[1], 10) / seconds)
         print_row(*case, f"{value:.5f}", f"{seconds:.3f}", ending(*other))
     print(f"\n{len(times)} models proven, the slowest in {max(times):.2f} s.")
     print(f"On the {len(ratios)} where Gurobi needs over 1 s: {geometric_mean(ratios):.0f}x.")
@@ -60,14 +60,14 @@ def suite():
 
 def masters():
     """the reference models at k = 5 on each master, with the search off"""
-    print_header("mip_solver", "proven within 10 s", "equal to the reference", "master calls")
+    print_header("mip_solver", "proven within 3 s", "equal to the reference", "master calls")
     rows = [row for row in reference_rows("embedded") if row["k"] == 5 and row["optimum"]]
     for name in ("highs", *MASTERS):
         proven = equal = calls = 0
         for row in rows:
             model = build(row["model"], row["instance"], row["k"])
             try:
-                info = solve(model, mip_solver=name, cuts=NO_SEARCH, time_limit=10)[0].extra_info
+                info = solve(model, mip_solver=name, cuts=NO_SEARCH, time_limit=3)[0].extra_info
             except MasterError:
                 continue  # Too large for the free edition.
             proven, calls = proven + (info.status == "optimal"), calls + info.rounds

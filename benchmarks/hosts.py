@@ -39,12 +39,12 @@ def suite():
         "best known before",
         "defaults",
         "master's share",
-        "no search, 10 s",
+        "no search, 3 s",
     )
     for row in reference_rows("hosts"):
         results, seconds, value = solve_case(row, 120 if row["case"] == "plants-large" else 60)
         share = f"{results.timing_info.get('master', 0) / seconds:.0%}"
-        other = ending(*solve_case(row, 10, cuts=NO_SEARCH)[:2])
+        other = ending(*solve_case(row, 3, cuts=NO_SEARCH)[:2])
         print_row(
             row["case"],
             row["columns"],
@@ -57,13 +57,13 @@ def suite():
 
 
 def masters():
-    """the seconds to a proof or the gap after 30 s, and the master's share of the time"""
+    """the seconds to a proof or the gap after 10 s, and the master's share of the time"""
     print_header("case", "SCIP", "Gurobi")
     for row in reference_rows("hosts"):
         cells = []
         for name in ("scip", "gurobi"):
             try:
-                results, seconds, _ = solve_case(row, 30, mip_solver=name)
+                results, seconds, _ = solve_case(row, 10, mip_solver=name)
             except MasterError:
                 cells.append("too large")
                 continue
@@ -83,24 +83,24 @@ def parts():
 
 
 def growth():
-    """seconds to a proof, or the gap after 60 s"""
+    """seconds to a proof, or the gap after 20 s"""
     rng = np.random.default_rng(0)
     print_header("blocks", "one budget", "periods")
     for count in (5, 20, 50, 200):
         sigmas = [spectra(10, 100)[i] for i in rng.integers(10, size=count)]
         sigmas = [sigma * rng.uniform(0.8, 1.2) for sigma in sigmas]
         models = host_models.one_budget(sigmas, 5), host_models.periods(sigmas, 5)
-        print_row(count, *(ending(*solve(model, time_limit=60)) for model in models))
+        print_row(count, *(ending(*solve(model, time_limit=20)) for model in models))
     print()
     print_header("host columns", "flows")
     for customers in (50, 500, 5000):
         model = host_models.plants(load_sigma("communities"), 10, 20, customers, 200)
         model.open.domain = pyo.UnitInterval
-        print_row(20 * customers, ending(*solve(model, time_limit=60)))
+        print_row(20 * customers, ending(*solve(model, time_limit=20)))
 
 
 def held_out():
-    """other seeds and matrices: seconds to a proof, or the gap after 30 s"""
+    """other seeds and matrices: seconds to a proof, or the gap after 10 s"""
     halves = spectra(8, 160)
     cases = {
         "plants-light, gait, seed 2": lambda: host_models.plants(
@@ -124,7 +124,7 @@ def held_out():
     }
     print_header("case", "defaults")
     for name, build in cases.items():
-        print_row(name, ending(*solve(build(), time_limit=30)))
+        print_row(name, ending(*solve(build(), time_limit=10)))
 
 
 if __name__ == "__main__":

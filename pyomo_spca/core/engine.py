@@ -33,8 +33,8 @@ _VARIANCE_SHARE = 0.25
 _HEURISTIC_WORK = WORK_PER_SECOND // 4
 #: With more blocks, the tree bounds each as if all the others were at their best, to no avail.
 _MAX_BLOCKS_IN_TREE = 4
-#: The tree settles most small models before this much work is done.
-_HULL_DELAY = WORK_PER_SECOND // 8
+#: The tree settles most small models within this much work, and wide ones within so many nodes.
+_HULL_DELAY, _NODES_BEFORE_HULL = WORK_PER_SECOND // 8, 10
 _LEADING_SHARE, _LESSER_SHARE = 8.0, 0.15
 #: The most that a heavy host gets alone: a part of the time left, and seconds.
 _HOST_ALONE_PART, _HOST_ALONE_SECONDS = 0.9, 600.0
@@ -95,7 +95,10 @@ class Engine:
             shared = HostSpace(host, self._settings)
             tree, is_whole = HostTree(shared), shared.is_whole
             ladder = Ladder(progress, partial(HostTree, shared))
-            methods = [NeighbourhoodSearch(shared, tree), ladder, Proof(tree), *methods]
+            methods = [nearby := NeighbourhoodSearch(shared, tree), ladder, Proof(tree), *methods]
+            if (work := _work_per_node(host)) > FIRST_ROUND:
+                with progress.timing(nearby.name):
+                    nearby.run(work)
         suits = _Suitability(host, tree, is_whole)
         loop.leads = suits.master
         if self._hull is None:
@@ -139,6 +142,11 @@ def find_any_point(host: Host, settings: Settings) -> None:
         progress.prove(-math.inf, first.proved_by)
 
 
+def _work_per_node(host: Host) -> float:
+    """Return about what a node of the tree costs at a low level. It cannot be cut short."""
+    return 2.0 * sum(block.matrix.size**2 for block in host.model.blocks)
+
+
 def _variance_limits(host: Host, settings: Settings) -> list[VarianceLimit]:
     supports: dict[int, Ints] = {}
     sides = [] if host.progress.is_settled else host.sides
@@ -178,7 +186,9 @@ class _Suitability:
     def hull_share(self, elapsed: float, is_ahead: bool) -> float:
         """Return the share of column generation and its tree."""
         host, blocks = self._host, len(self._host.model.blocks)
-        if self._tree is not None and elapsed < _HULL_DELAY:
+        if self._tree is not None and elapsed < _HULL_DELAY + _NODES_BEFORE_HULL * _work_per_node(
+            host
+        ):
             return 0.0
         if host.is_heavy:
             return _LESSER_SHARE if self._is_lazy else _LEADING_SHARE
