@@ -7,6 +7,7 @@ import pyomo.environ as pyo
 import pytest
 from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
+from sklearn.datasets import load_wine
 
 from pyomo_spca import SparsePCABlock, sparse_components
 from pyomo_spca.analysis.solving import read_problem
@@ -248,3 +249,21 @@ def test_blocks_with_orthogonality_rows(host, seed):
     assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4, abs=1e-5)
     assert results.problem.upper_bound >= best - 1e-6 * abs(best)
     assert abs(sum(m.a.loading[i].value * m.b.loading[i].value for i in range(5))) <= 1e-9
+
+
+@pytest.mark.parametrize(("least", "most"), [(1.6, None), (None, 1.7)])
+def test_one_support_honours_bounds_on_the_variances(least, most):
+    sigma = np.corrcoef(load_wine().data[:, :8].T)
+    m = pyo.ConcreteModel()
+    m.a, m.b = SparsePCABlock(sigma=sigma, k=3), SparsePCABlock(sigma=sigma, k=3)
+    m.rows = pyo.ConstraintList()
+    m.rows.add(sum(m.a.loading[i] * m.b.loading[i] for i in range(8)) == 0)
+    for i in range(8):
+        m.rows.add(m.a.selected[i] == m.b.selected[i])
+    m.b.variance.bounds, m.a.variance.bounds = (least, most), (None, most)
+    m.goal = pyo.Objective(expr=m.a.variance + m.b.variance, sense=pyo.maximize)
+    spectra = [np.linalg.eigvalsh(sigma[np.ix_(s, s)]) for s in combinations(range(8), 3)]
+    # A turn within the leading plane shares its total in any way between the two eigenvalues.
+    best = max(min(e[1:].sum(), 2 * (most or 9)) for e in spectra if e[2] >= (least or 0))
+    pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m, time_limit=60))
+    assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4)

@@ -239,3 +239,28 @@ def test_a_big_m_row_may_hold_zero_coefficients():
     m.rows.add(dot(np.eye(P)[0], m.pc.loading) >= 0.8 - 1e6 * (1 - m.on))
     m.goal.expr += m.on
     check(m, 2 + (0.8 + 0.6 * 2**0.5) ** 2)
+
+
+@pytest.mark.parametrize("pinned", [-0.3, 0.5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_helper_variable_beside_a_pinned_loading(seed, pinned):
+    rng = np.random.default_rng(seed)
+    m = new_model(sigma := random_sigma(rng))
+    m.trade = pyo.Var(domain=pyo.NonNegativeReals)
+    m.rows.add(m.trade >= m.pc.loading[0] - 0.1)
+    m.rows.add(m.trade >= 0.1 - m.pc.loading[0])
+    m.rows.add(m.pc.loading[0] == pinned)
+    m.goal.expr -= 0.1 * m.trade
+    best = best_on_faces(sigma, np.zeros(P), np.zeros(P), np.eye(P)[:1], np.array([pinned]), 1)
+    check(m, best - 0.1 * abs(pinned - 0.1))
+
+
+def test_a_support_too_large_for_its_relaxation_still_gets_a_point():
+    sigma = random_sigma(np.random.default_rng(0), 160)
+    m = new_model(sigma, 160)
+    m.rows.add(sum(m.pc.loading.values()) == 0)
+    for selected in m.pc.selected.values():
+        selected.fix(1)
+    basis = null_space(np.ones((1, 160)))
+    best = np.linalg.eigvalsh(basis.T @ sigma @ basis)[-1]
+    check(m, best)

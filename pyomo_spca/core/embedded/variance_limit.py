@@ -12,7 +12,7 @@ from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.certificate import Tolerance
 from pyomo_spca.core.common.options import Settings
 from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, LEAST_GAP
-from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.host.completion import SECONDS_TO_TRY, Host
 from pyomo_spca.core.host.sides import VarianceSide
 from pyomo_spca.core.methods.scheduler import Method, bound_share
 from pyomo_spca.core.plain.problem import Problem
@@ -22,8 +22,6 @@ from pyomo_spca.core.plain.search import PlainSearch
 _SHARE = 0.4
 #: The plain solve's gap is this much tighter, so that a change of units cannot reopen it.
 _TIGHTER = 0.999
-#: A host that takes longer to complete the supports is left to the other methods.
-_SECONDS_TO_TRY = 0.1
 
 
 class VarianceLimit(Method):
@@ -66,7 +64,7 @@ class VarianceLimit(Method):
             self._supports[side.column] = own.point.support
             if len(self._supports) == len(host.model.blocks):
                 supports = [self._supports[block.variance] for block in host.model.blocks]
-                host.progress.offer(host.complete(supports, seconds=_SECONDS_TO_TRY).point, source)
+                host.progress.offer(host.complete(supports, seconds=SECONDS_TO_TRY).point, source)
         most, target = own.bound / side.block.unit, -host.progress.ceiling(side.column, -side.sign)
         # A target that the best support misses by rounding alone is met.
         most = (

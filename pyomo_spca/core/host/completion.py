@@ -21,6 +21,8 @@ from pyomo_spca.core.host.sides import VarianceSide
 
 #: The entries of a heavy host's own rows: for each column of a block, and at least.
 _HEAVY, _LEAST_HEAVY = 2, 500
+#: A completion with no more time than this is a try for a point. A proof gives it more.
+SECONDS_TO_TRY = 0.1
 
 
 class Host:

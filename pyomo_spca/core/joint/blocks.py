@@ -15,7 +15,7 @@ from pyomo_spca.core.common.tolerances import FEASIBILITY
 from pyomo_spca.core.host.certified import CertifiedProgram
 from pyomo_spca.core.host.completion import Host
 from pyomo_spca.core.host.feasibility import broken_rows
-from pyomo_spca.core.host.model import LinearModel
+from pyomo_spca.core.host.model import BlockColumns, LinearModel
 from pyomo_spca.core.host.scaling import normalised_rows
 from pyomo_spca.core.host.structure import equal_selections, find_orbits, row_owners
 from pyomo_spca.core.loadings.program import frames_of
@@ -185,6 +185,10 @@ class JointBlocks:
         is_free = (model.lower[loadings] <= -1) & (model.upper[loadings] >= 1) | (self.upper == 0)
         if not (model.is_in_block.all() and is_free.all()) or self.costs.any():
             return False
+        if model.is_integer[~model.is_selection].any() or any(
+            _is_variance_bounded(model, block) for block in model.blocks
+        ):
+            return False
         # Each other row must be one of |x| <= z, or of z <= z' on one feature of a shared support.
         others = model.with_only(owners < 0)
         row, column, weight, limit = others.one_sided
@@ -222,3 +226,13 @@ class JointBlocks:
         if self.is_pure:
             least[0] = size * rows.data[0]  # A larger support is never worse.
         return Orbit(members, float(self.weights[t]), size, box, (rows, least, most))
+
+
+def _is_variance_bounded(model: LinearModel, block: BlockColumns) -> bool:
+    """Say whether the bounds of a block's variance may exclude a loading."""
+    lower, upper = model.lower[block.variance], model.upper[block.variance]
+    if lower <= -block.extent and upper >= block.extent:
+        return False
+    spectrum = np.divide(block.matrix.spectrum_bounds, block.unit)
+    least, most = spectrum.clip(-block.extent, block.extent)
+    return bool(lower > least or upper < most)

@@ -26,6 +26,7 @@ _SHARE = 12.0
 _STARTS, _ROUNDS, _FOLLOWED, _SWAPPED_IN, _MAX_ENTRIES = 200, 6, 2000, 20, 2_000_000
 #: A tree speeds up as it goes, by about this factor. And the most seconds that it may expect.
 _OPTIMISM, _LONGEST_PROOF = 3.0, 600.0
+_EVEN_START = 5 * WORK_PER_SECOND
 
 
 class SharedSearch(Stepwise):
@@ -134,12 +135,14 @@ class _SplittingProof(Proof):
 
 
 class _Beside(Stepwise):
+    """Gets as much as the splitting at first, as it often ends soon where it ends at all."""
+
     def __init__(self, progress: ModelProgress, steps: Steps[None]) -> None:
         self._own_steps = steps
         super().__init__(progress)
 
     def share(self, elapsed: float) -> float:
-        return 0.0 if self.is_spent else 1.0
+        return 0.0 if self.is_spent else _SHARE if elapsed < _EVEN_START else 1.0
 
     def steps(self) -> Steps[None]:
         return self._own_steps

@@ -12,17 +12,21 @@ import numpy as np
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.tolerances import INPUT_INTEGRALITY, SUM_ERROR
+from pyomo_spca.core.host.completion import SECONDS_TO_TRY
 from pyomo_spca.core.host.highs import Solution
 from pyomo_spca.core.host.presolve import implied_box
 from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.loadings.moments import Moments
-from pyomo_spca.core.loadings.polish import polish
+from pyomo_spca.core.loadings.polish import leading_guess, polish
 from pyomo_spca.core.loadings.program import LeafProgram
 
 #: A box this narrow is beyond what the relaxation can resolve.
 _LEAST_WIDTH = 1e-7
 #: The part of the gap that a leaf's own bound may use.
 _PART_OF_GAP = 0.5
+#: A relaxation cannot be paused, and its time grows as the sixth power of its order. These orders
+#: take a few hundredths of a second, about a second, and a minute or two with some gigabytes.
+_BRIEF_ORDER, _ORDER_OF_A_SECOND, _MAX_ORDER = 24, 48, 110
 
 
 class Leaf:
@@ -41,6 +45,7 @@ class Leaf:
         self._nodes = [(-bound, next(self._order), program.linear.lower, program.linear.upper)]
         self._point: Floats | None = None
         self._value = self._closed = -math.inf
+        self._has_guessed = False
 
     @property
     def solution(self) -> Solution:
@@ -52,7 +57,14 @@ class Leaf:
 
     def run(self, seconds: float) -> None:
         """Go on until nothing can beat the incumbent or the leaf's own point, or for so long."""
-        progress, turn = self._progress, Clock(seconds)
+        progress, turn, order = self._progress, Clock(seconds), self._program.order
+        if order > _BRIEF_ORDER:
+            if not (self._has_guessed or progress.clock.expired):
+                self._has_guessed = True
+                self._polish(leading_guess(self._program), 0.3 / math.sqrt(order), is_signed=False)
+            fits = 2 * (order / _ORDER_OF_A_SECOND) ** 6 < progress.clock.remaining
+            if seconds <= SECONDS_TO_TRY or order > _MAX_ORDER or not fits:
+                return
         while self._nodes and -self._nodes[0][0] > self._level and not progress.clock.expired:
             negated, _, lower, upper = self._nodes[0]
             children, bound = self._visit(-negated, lower, upper)
@@ -112,9 +124,8 @@ class Leaf:
 
     def _look_for_points(self, moments: Moments, relaxed: Floats | None, mean: Floats) -> None:
         """Polish the leading eigenvectors of the products, with the sign of the mean or either."""
-        program, progress = self._program, self._progress
         guess, spread, is_signed = mean.copy(), 0.0, True
-        for columns, _, variance, matrix in program.spheres:
+        for columns, _, variance, matrix in self._program.spheres:
             x = mean[columns]
             squares = (
                 np.outer(x, x) + 1e-3
@@ -127,10 +138,12 @@ class Leaf:
             vector *= math.copysign(1, vector @ x) / (np.linalg.norm(vector) or 1.0)
             guess[columns], guess[variance] = vector, vector @ matrix @ vector
             spread, is_signed = max(spread, 1 - values[-1]), is_signed and vector @ x > 0.5
+        self._polish(guess, 1e-3 + math.sqrt(spread), is_signed)
+
+    def _polish(self, guess: Floats, radius: float, is_signed: bool) -> None:
+        program, progress = self._program, self._progress
         for _ in range(1 if is_signed else 2):
-            found = polish(
-                program, guess, 1e-3 + math.sqrt(spread), progress.tolerance, progress.clock
-            )
+            found = polish(program, guess, radius, progress.tolerance, progress.clock)
             if found is not None and program.linear.value(found) > self._value:
                 point = self._complete(found)
                 if point is not None and (value := progress.model.value(point)) > self._value:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Bools, Floats, Ints
+from pyomo_spca.core.common.clock import Clock
 from pyomo_spca.core.common.tolerances import ROW_ROUNDING
 from pyomo_spca.core.loadings.separable import Separable
 
@@ -118,7 +119,9 @@ class Majorant:
         )
         return bounds, (y * y - np.clip(y * y, *ends**2)) * is_used, limits - squares, y
 
-    def screen(self, supports: Ints, at: Multipliers, level: float) -> tuple[Floats, float]:
+    def screen(
+        self, supports: Ints, at: Multipliers, level: float, clock: Clock
+    ) -> tuple[Floats, float]:
         """Return a bound on each support, and the work done.
 
         Each takes subgradient steps on multipliers of its own until it is down to `level`. They
@@ -148,7 +151,7 @@ class Majorant:
             products = np.where(raised > 0, products, products.clip(max=0))
             norms = (by_e**2).sum(axis=1) + (by_mu**2).sum(axis=1) + (products**2).sum(axis=(1, 2))
             goes_on = (bounds > level) & (norms > 1e-12)
-            if not (goes_on.any() and np.isfinite(level)):
+            if clock.expired or not (goes_on.any() and np.isfinite(level)):
                 break
             step = (_OVERSHOOT * (bounds - level) / np.maximum(norms, 1e-12)).clip(
                 max=100 * terms.scale

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import null_space
 from scipy.optimize import minimize
 
 from pyomo_spca.core.common.arrays import Bools, Floats
@@ -24,6 +25,24 @@ _MAX_DENSE = 150, 600
 _MAX_STEPS = 20
 
 
+def leading_guess(program: LeafProgram) -> Floats:
+    """Return each sphere's best eigenvector within its rows a'x = 0, and the earlier spheres'."""
+    linear = program.linear
+    guess = np.clip(0.0, linear.lower, linear.upper)
+    guess[program.loadings] = 0
+    is_zero = (linear.row_lower == 0) & (linear.row_upper == 0)
+    for columns, _, variance, matrix in program.spheres:
+        is_own = linear.magnitudes @ ~np.isin(np.arange(len(guess)), columns) == 0
+        pairs = program.residuals(guess)[1][2 * len(program.spheres) :]
+        rows = np.vstack([linear.rows[np.flatnonzero(is_zero & is_own)].toarray(), pairs])
+        basis = null_space(np.vstack([rows[:, columns], np.zeros(len(columns))]))
+        if basis.size:
+            vectors = basis @ np.linalg.eigh(basis.T @ matrix @ basis)[1]
+            guess[columns] = x = vectors[:, 0 if linear.objective[variance] < 0 else -1]
+            guess[variance] = x @ matrix @ x
+    return guess
+
+
 def polish(
     program: LeafProgram, guess: Floats, radius: float, tolerance: Tolerance, clock: Clock
 ) -> Floats | None:
@@ -35,14 +54,21 @@ def polish(
     guess = np.clip(np.where(linear.is_integer, guess.round(), guess), linear.lower, linear.upper)
     box = [np.where(linear.is_integer, guess, ends) for ends in (linear.lower, linear.upper)]
     linear = replace(linear, lower=box[0], upper=box[1])
+
+    def is_feasible(point: Floats) -> bool:
+        miss = np.abs(program.residuals(point)[0]).max()
+        return bool(miss <= LOADING_ROUNDING) and not len(broken_rows(linear, point))
+
     if (np.array(linear.rows.shape[::-1]) <= _MAX_DENSE).all():
         point = _by_quadratic_programs(program, linear, guess)
         point = np.clip(np.where(np.abs(point) < LOADING_ROUNDING, 0.0, point), *box)
-        miss = np.abs(program.residuals(point)[0]).max()
-        if miss <= LOADING_ROUNDING and not len(broken_rows(linear, point)):
+        if is_feasible(point):
             return point
-        guess, radius = (point, 1e-4) if miss <= 1e-6 else (guess, radius)
-    return _by_linear_programs(program, linear, guess, radius, tolerance, clock)
+        if np.abs(program.residuals(point)[0]).max() <= 1e-6:
+            guess, radius = point, 1e-4
+    found = _by_linear_programs(program, linear, guess, radius, tolerance, clock)
+    is_worse = found is None or linear.value(found) < linear.value(guess)
+    return guess if is_worse and is_feasible(guess) else found
 
 
 def _by_quadratic_programs(program: LeafProgram, linear: LinearModel, guess: Floats) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyomo_spca.core.common.arrays import Floats, Ints
-from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR
+from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR, SUM_ERROR
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
 
 
@@ -37,14 +37,21 @@ class LeafProgram:
         """Return the program on the columns that a box leaves free. Its selections are fixed."""
         blocks = [block for block in model.blocks if len(block.loading)]
         is_kept = upper - lower > EIGENVALUE_ERROR * np.minimum(np.abs(lower), np.abs(upper))
+        is_equality = model.row_lower == model.row_upper
+        is_kept |= (upper > lower) & (is_equality @ model.magnitudes > 0)
         for block in blocks:
             is_kept[block.loading] = lower[block.selected] > 0
             is_kept[block.variance] = True
         fixed, place = np.where(is_kept, 0.0, lower), np.where(is_kept, is_kept.cumsum() - 1, -1)
         taken, columns = model.rows @ fixed, np.flatnonzero(is_kept)
+        # A narrow box is a point that was widened for rounding, so the rows allow for all of it.
+        rounding = SUM_ERROR * np.abs(fixed) * ~model.is_integer
+        widths = np.where(is_kept, 0.0, upper - lower + rounding)
+        slack = np.where(is_equality, 0.0, model.magnitudes @ widths)
         pairs = (place[pair] for pair in model.orthogonal)
         linear = LinearModel(
-            model.rows[:, columns], model.row_lower - taken, model.row_upper - taken,
+            model.rows[:, columns],
+            model.row_lower - taken - slack, model.row_upper - taken + slack,
             lower[columns], upper[columns], model.is_integer[columns],
             model.objective[columns], model.value(fixed),
             orthogonal=tuple(own for pair in pairs if (own := pair[:, pair.min(axis=0) >= 0]).size),
@@ -62,6 +69,12 @@ class LeafProgram:
     def loadings(self) -> Ints:
         """The columns of all spheres."""
         return np.concatenate([sphere.columns for sphere in self.spheres])
+
+    @property
+    def order(self) -> int:
+        """The most loadings that one sphere, or one orthogonal pair, holds."""
+        sizes = [len(sphere.columns) for sphere in self.spheres]
+        return max(sizes + [pair.size for pair in self.linear.orthogonal])
 
     def residuals(self, point: Floats) -> tuple[Floats, Floats]:
         """Return by how much a point misses each quadratic equation, and the gradients."""

@@ -15,7 +15,7 @@ from pyomo_spca.core.host.scaling import TYPICAL_SIZE
 from pyomo_spca.core.loadings.majorant import Majorant
 from pyomo_spca.core.loadings.separable import Separable, Separation
 from pyomo_spca.core.loadings.tree import SOURCE, LoadingTree, screened
-from pyomo_spca.core.loadings.tuning import TunedMajorant
+from pyomo_spca.core.loadings.tuning import TunedMajorant, few
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import Method, Scheduler
@@ -146,7 +146,7 @@ class LoadingSearch(Stepwise):
                 if key not in self._tried
             ]
             for key in best[:_TRIED]:
-                if passed[key] > progress.level:
+                if passed[key] > progress.level and not progress.finished:
                     self._tried.add(key)
                     progress.offer(
                         host.complete([np.array(key)], seconds=_SECONDS_TO_TRY).point, SOURCE
@@ -157,7 +157,7 @@ class LoadingSearch(Stepwise):
             supports = self._neighbours(relaxation, progress.point)
 
     def _neighbours(self, relaxation: TunedMajorant, point: Floats) -> Ints:
-        """Return the incumbent's copies with one swapped for another that its gradient favours."""
+        """Return the incumbent's copies with some swapped for others that its gradient favours."""
         terms, (block,) = relaxation.majorant.terms, self._host.model.blocks
         x, k = point[block.loading], block.k
         rank = np.lexsort((-terms.sign * x[terms.feature], terms.feature))
@@ -172,10 +172,17 @@ class LoadingSearch(Stepwise):
             else np.abs(gradient[terms.feature])
         )
         gains[np.isin(terms.feature, held)] = -np.inf
-        newcomers = np.append(np.argsort(-gains)[: min(_SWAPPED_IN, np.isfinite(gains).sum())], -1)
-        swaps = np.tile(support, (k, len(newcomers), 1))
-        swaps[np.arange(k), :, np.arange(k)] = newcomers
-        swaps = np.unique(np.sort(swaps.reshape(-1, k), axis=1), axis=0)
+        coming = np.argsort(-gains)[: min(few(_SWAPPED_IN, k), np.isfinite(gains).sum())]
+        weakest = np.argsort(np.append(np.zeros(k - len(own)), np.abs(x[held])))
+        places = weakest[: few(k, k)]
+        swaps = np.tile(support, (len(places), len(coming) + 1, 1))
+        swaps[np.arange(len(places)), :, places] = np.append(coming, -1)
+        # A large support would take too many single swaps, so its weakest also go at once.
+        counts = 2 ** np.arange(1, int(np.log2(max(min(k // 4, np.isfinite(gains).sum()), 1))) + 1)
+        several = np.tile(support, (len(counts), 1))
+        for swap, count in zip(several, counts, strict=True):
+            swap[weakest[:count]] = np.argsort(-gains)[:count]
+        swaps = np.unique(np.sort(np.vstack([*swaps, several]), axis=1), axis=0)
         return swaps[relaxation.is_allowed(swaps)]
 
     def _multipliers(self, separation: Separation) -> Floats:

@@ -100,7 +100,7 @@ def screened(
 ) -> tuple[dict[tuple[int, ...], float], float]:
     """Return the features of the supports that may exceed a level, with bounds, and the work."""
     supports, feature = supports[relaxation.is_simple(supports)], relaxation.majorant.terms.feature
-    bounds, work = relaxation.majorant.screen(supports, relaxation.at, level)
+    bounds, work = relaxation.majorant.screen(supports, relaxation.at, level, relaxation.clock)
     passed = sorted(np.flatnonzero(bounds > level), key=bounds.__getitem__)
     return {
         tuple(sorted(feature[supports[i][supports[i] >= 0]].tolist())): float(bounds[i])

@@ -24,6 +24,7 @@ from pyomo_spca.core.support.base import BoundingMatrix
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
 
 _MAX_ROUNDS, _PATIENCE, _ITERATIONS, _KEPT, _STARTS = 40, 4, 20, 160, 40
+_USUAL_K = 20
 #: The greatest bound is smoothed by a part of its excess, within these limits, in scale units.
 _PART_SMOOTHED, _FINE_SMOOTHING, _SMOOTHING = 0.2, 1e-5, 0.01
 #: The pull towards even multipliers, as a multiple of the smoothing.
@@ -34,6 +35,11 @@ _TREE_PENALTIES, _GUIDE_PENALTIES = (0.8, 2.0, 5.0, 12.0), (3.0, 30.0)
 _Shift: TypeAlias = tuple[Floats, Floats | float]
 
 
+def few(count: int, k: int) -> int:
+    """Return how many supports of k features take about the work of `count` of the usual size."""
+    return min(count, max(count * _USUAL_K**2 // k**2, 4))
+
+
 class TunedMajorant:
     """A majorant, its multipliers, and the supports that local search has found under them."""
 
@@ -41,6 +47,7 @@ class TunedMajorant:
         self, majorant: Majorant, separation: Separation, k: int, settings: Settings
     ) -> None:
         self.majorant, self._k, self._settings, terms = majorant, k, settings, majorant.terms
+        self.clock = settings.clock
         self._random, self._rows = np.random.default_rng(0), _rows_on_copies(terms, separation)
         low, high = terms.low.min(axis=1), terms.high.max(axis=1)
         self._may_fall, self._may_rise = high < 1, (low > 0) | (terms.slope > 0).any(axis=1)
@@ -101,17 +108,17 @@ class TunedMajorant:
     def search(self, count: int) -> float:
         """Add the local optima from so many single features and the best supports."""
         costs, size = self.majorant.costs(self.at), len(self.at.e)
+        count = few(count, self._k)
         lower, shifts = np.zeros(size), self._shifts(_GUIDE_PENALTIES)
         shifts[1:] = [(mu, 1.0) for mu, _ in shifts[1:]]
         for problem in (self._problem([shift]) for shift in shifts):
             seeds = problem.seeds(self._random.permutation(size)[: count // len(shifts)], lower)
-            starts = np.vstack([self.supports[: _STARTS // 2], seeds])
+            starts = np.vstack([self.supports[: few(_STARTS // 2, self._k)], seeds])
             self.add(problem.improve(starts, costs, lower, lower + 1)[0])
             # No single swap brings in the pair that a new equality needs, so start inside each.
             for holds in self._partial_rows:
-                seeds = problem.seeds(
-                    self._random.permutation(np.flatnonzero(holds))[: _STARTS // 2], lower
-                )
+                inside = self._random.permutation(np.flatnonzero(holds))
+                seeds = problem.seeds(inside[: few(_STARTS // 2, self._k)], lower)
                 self.add(problem.improve(seeds, costs, lower, 1.0 * holds)[0])
         return 10.0 * len(shifts) * size**2 + 100 * count * self._k * size
 
@@ -166,7 +173,7 @@ class TunedMajorant:
 
     def _rank(self) -> None:
         bounds = self._bounds()
-        self.supports = self.supports[np.argsort(-bounds)[:_KEPT]]
+        self.supports = self.supports[np.argsort(-bounds)[: few(_KEPT, self._k)]]
         self.estimate = float(bounds.max(initial=-np.inf))
 
     def _minimise(self, level: float) -> float:
