@@ -267,3 +267,18 @@ def test_one_support_honours_bounds_on_the_variances(least, most):
     best = max(min(e[1:].sum(), 2 * (most or 9)) for e in spectra if e[2] >= (least or 0))
     pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m, time_limit=60))
     assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4)
+
+
+def test_a_second_orthogonality_row_on_some_of_the_features():
+    sigma = random_sigma(0, 4)
+    m = pyo.ConcreteModel()
+    m.a, m.b = SparsePCABlock(sigma=sigma, k=2), SparsePCABlock(sigma=sigma, k=2)
+    m.rows = pyo.ConstraintList()
+    for features in range(4), range(1), range(1, 2), range(2, 3):
+        m.rows.add(sum(m.a.loading[i] * m.b.loading[i] for i in features) == 0)
+    m.goal = pyo.Objective(expr=m.a.variance + 2 * m.b.variance, sense=pyo.maximize)
+    # Together, the rows leave each feature to one block.
+    halves = [(s, tuple(set(range(4)) - set(s))) for s in combinations(range(4), 2)]
+    best = max(leading(sigma, a) + 2 * leading(sigma, b) for a, b in halves)
+    pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m, time_limit=60))
+    assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4)

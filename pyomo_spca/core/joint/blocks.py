@@ -18,7 +18,7 @@ from pyomo_spca.core.host.feasibility import broken_rows
 from pyomo_spca.core.host.model import BlockColumns, LinearModel
 from pyomo_spca.core.host.scaling import normalised_rows
 from pyomo_spca.core.host.structure import equal_selections, find_orbits, row_owners
-from pyomo_spca.core.loadings.program import frames_of
+from pyomo_spca.core.loadings.program import frames_of, whole_pairs
 from pyomo_spca.core.matrix import Matrix
 from pyomo_spca.core.pricing.subproblem import Subproblem, own_model
 from pyomo_spca.core.support.eigenvalue import Eigenvalue
@@ -76,6 +76,7 @@ class JointBlocks:
             model.orthogonal
             and all(len(b.loading) and b.matrix is blocks[0].matrix for b in blocks)
             and all(model.objective[block.variance] > 0 for block in blocks)
+            and len(whole_pairs(model, blocks)) == len(model.orthogonal)
             and frames_of(model, blocks) == (tuple(range(len(blocks))),)
         )
 

@@ -26,7 +26,8 @@ _SHARE = 12.0
 _STARTS, _ROUNDS, _FOLLOWED, _SWAPPED_IN, _MAX_ENTRIES = 200, 6, 2000, 20, 2_000_000
 #: A tree speeds up as it goes, by about this factor. And the most seconds that it may expect.
 _OPTIMISM, _LONGEST_PROOF = 3.0, 600.0
-_EVEN_START = 5 * WORK_PER_SECOND
+#: Within this gap, the bounds that see the whole spectrum are likely to end the solve.
+_NARROW_GAP = 0.02
 
 
 class SharedSearch(Stepwise):
@@ -135,14 +136,16 @@ class _SplittingProof(Proof):
 
 
 class _Beside(Stepwise):
-    """Gets as much as the splitting at first, as it often ends soon where it ends at all."""
+    """Gets as much as the splitting once the gap is narrow."""
 
     def __init__(self, progress: ModelProgress, steps: Steps[None]) -> None:
-        self._own_steps = steps
+        self._progress, self._own_steps = progress, steps
         super().__init__(progress)
 
     def share(self, elapsed: float) -> float:
-        return 0.0 if self.is_spent else _SHARE if elapsed < _EVEN_START else 1.0
+        value, bound = self._progress.value, self._progress.bound
+        is_narrow = bound - value < _NARROW_GAP * abs(value)
+        return 0.0 if self.is_spent else _SHARE if is_narrow else 1.0
 
     def steps(self) -> Steps[None]:
         return self._own_steps

@@ -91,17 +91,23 @@ class LeafProgram:
         return np.array(misses), gradients
 
 
-def frames_of(model: LinearModel, blocks: list[BlockColumns]) -> tuple[tuple[int, ...], ...]:
-    """Return sets of blocks whose whole loadings are orthogonal. They cover every such pair."""
+def whole_pairs(model: LinearModel, blocks: list[BlockColumns]) -> list[frozenset[int]]:
+    """Return the two blocks of each orthogonality row that covers their whole loadings."""
     owner, position = np.full((2, len(model.lower)), -1)
     for index, block in enumerate(blocks):
         owner[block.loading], position[block.loading] = index, np.arange(len(block.loading))
-    is_zero, edges = (model.lower == 0) & (model.upper == 0), set[frozenset[int]]()
+    is_zero, edges = (model.lower == 0) & (model.upper == 0), list[frozenset[int]]()
     for pair in model.orthogonal:
         one, other = (blocks[index].loading for index in owner[pair[:, 0]])
         if len(one) == len(other) and (position[pair[0]] == position[pair[1]]).all():
             is_covered = is_zero[one] | is_zero[other] | np.isin(one, pair[0])
-            edges |= {frozenset(owner[pair[:, 0]].tolist())} if is_covered.all() else set()
+            edges += [frozenset(owner[pair[:, 0]].tolist())] if is_covered.all() else []
+    return edges
+
+
+def frames_of(model: LinearModel, blocks: list[BlockColumns]) -> tuple[tuple[int, ...], ...]:
+    """Return sets of blocks whose whole loadings are orthogonal. They cover every such pair."""
+    edges = set(whole_pairs(model, blocks))
     frames: list[set[int]] = []
     for edge in sorted(edges, key=sorted):
         if not any(edge <= frame for frame in frames):
