@@ -73,6 +73,28 @@ def network(sigma, k, nodes, trips, weight, seed=0):
     return _with_block(m, total, sigma, k, weight, list(m.built.values()))
 
 
+def inventory(sigma, k, products, weeks, weight, seed=0):
+    """A production plan, all continuous. Measuring feature i takes hours in week i mod `weeks`."""
+    rng = np.random.default_rng(seed)
+    demand = rng.uniform(0, 10, (products, weeks)).tolist()
+    price, storage = rng.uniform(1, 2, (products, weeks)).tolist(), rng.uniform(0.1, 0.3, products)
+    hours = rng.uniform(0.5, 2, len(sigma)) * products
+    m = pyo.ConcreteModel()
+    m.pc = SparsePCABlock(sigma=sigma, k=k)
+    m.make = pyo.Var(range(products), range(weeks), domain=pyo.NonNegativeReals)
+    m.stock = pyo.Var(range(products), range(weeks), domain=pyo.NonNegativeReals)
+    m.rows = pyo.ConstraintList()
+    for p, t in m.make:
+        carried = m.stock[p, t - 1] if t else 5
+        m.rows.add(carried + m.make[p, t] - m.stock[p, t] == demand[p][t])
+    for t in range(weeks):
+        measuring = sum(hours[i] * m.pc.selected[i] for i in range(t, len(sigma), weeks))
+        m.rows.add(sum(m.make[p, t] for p in range(products)) + measuring <= 6 * products)
+    total = sum(price[p][t] * m.make[p, t] + storage[p] * m.stock[p, t] for p, t in m.make)
+    m.goal = pyo.Objective(expr=total - weight * m.pc.variance)
+    return m
+
+
 def _with_block(m, total, sigma, k, weight, needs):
     if weight is not None:
         m.pc = SparsePCABlock(sigma=sigma, k=k)

@@ -92,11 +92,16 @@ def growth():
         models = host_models.one_budget(sigmas, 5), host_models.periods(sigmas, 5)
         print_row(count, *(ending(*solve(model, time_limit=20)) for model in models))
     print()
-    print_header("host columns", "flows")
-    for customers in (50, 500, 5000):
-        model = host_models.plants(load_sigma("communities"), 10, 20, customers, 200)
-        model.open.domain = pyo.UnitInterval
-        print_row(20 * customers, ending(*solve(model, time_limit=20)))
+    sigma = load_sigma("communities")
+    print_header("host columns", "inventory", "flows", "flows without the block")
+    for products, weeks, customers in (10, 50, 50), (50, 100, 500), (250, 200, 5000):
+        models = [host_models.inventory(sigma, 10, products, weeks, 2 * products)]
+        for weight in (200, None):
+            models.append(host_models.plants(sigma, 10, 20, customers, weight))
+            models[-1].open.domain = pyo.UnitInterval
+        cells = [ending(*solve(model, time_limit=20)) for model in models[:2]]
+        alone = solve(models[2], "highs", load_solutions=False, timelimit=20)[1]
+        print_row(20 * customers, *cells, f"{alone:.1f}" if alone < 20 else "over 20")
 
 
 def held_out():

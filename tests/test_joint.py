@@ -20,6 +20,7 @@ from pyomo_spca.core.joint.heuristic import FrameSearch
 from pyomo_spca.core.joint.model import components_model
 from pyomo_spca.core.joint.screen import descend
 from pyomo_spca.core.joint.shared import SharedSearch
+from pyomo_spca.core.loadings import by_block
 from pyomo_spca.estimator import OptimalSparsePCA
 
 
@@ -254,14 +255,10 @@ def test_blocks_with_orthogonality_rows(host, seed):
 @pytest.mark.parametrize(("least", "most"), [(1.6, None), (None, 1.7)])
 def test_one_support_honours_bounds_on_the_variances(least, most):
     sigma = np.corrcoef(load_wine().data[:, :8].T)
-    m = pyo.ConcreteModel()
-    m.a, m.b = SparsePCABlock(sigma=sigma, k=3), SparsePCABlock(sigma=sigma, k=3)
-    m.rows = pyo.ConstraintList()
-    m.rows.add(sum(m.a.loading[i] * m.b.loading[i] for i in range(8)) == 0)
+    m = orthogonal_pair(sigma, 3)
     for i in range(8):
         m.rows.add(m.a.selected[i] == m.b.selected[i])
     m.b.variance.bounds, m.a.variance.bounds = (least, most), (None, most)
-    m.goal = pyo.Objective(expr=m.a.variance + m.b.variance, sense=pyo.maximize)
     spectra = [np.linalg.eigvalsh(sigma[np.ix_(s, s)]) for s in combinations(range(8), 3)]
     # A turn within the leading plane shares its total in any way between the two eigenvalues.
     best = max(min(e[1:].sum(), 2 * (most or 9)) for e in spectra if e[2] >= (least or 0))
@@ -271,14 +268,70 @@ def test_one_support_honours_bounds_on_the_variances(least, most):
 
 def test_a_second_orthogonality_row_on_some_of_the_features():
     sigma = random_sigma(0, 4)
-    m = pyo.ConcreteModel()
-    m.a, m.b = SparsePCABlock(sigma=sigma, k=2), SparsePCABlock(sigma=sigma, k=2)
-    m.rows = pyo.ConstraintList()
-    for features in range(4), range(1), range(1, 2), range(2, 3):
-        m.rows.add(sum(m.a.loading[i] * m.b.loading[i] for i in features) == 0)
-    m.goal = pyo.Objective(expr=m.a.variance + 2 * m.b.variance, sense=pyo.maximize)
+    m = orthogonal_pair(sigma, 2)
+    for i in range(3):
+        m.rows.add(m.a.loading[i] * m.b.loading[i] == 0)
+    m.goal.expr += m.b.variance
     # Together, the rows leave each feature to one block.
     halves = [(s, tuple(set(range(4)) - set(s))) for s in combinations(range(4), 2)]
     best = max(leading(sigma, a) + 2 * leading(sigma, b) for a, b in halves)
     pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m, time_limit=60))
     assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4)
+
+
+def orthogonal_pair(sigma, k):
+    m = pyo.ConcreteModel()
+    m.a, m.b = SparsePCABlock(sigma=sigma, k=k), SparsePCABlock(sigma=sigma, k=k)
+    m.rows = pyo.ConstraintList()
+    m.rows.add(sum(m.a.loading[i] * m.b.loading[i] for i in m.a.features) == 0)
+    m.goal = pyo.Objective(expr=m.a.variance + m.b.variance, sense=pyo.maximize)
+    return m
+
+
+def test_a_fixed_loading_beside_an_orthogonality_row():
+    sigma, values = random_sigma(1, 4), []
+    for fix in (lambda m: m.a.loading[0].fix(0.6), lambda m: m.rows.add(m.a.loading[0] == 0.6)):
+        fix(m := orthogonal_pair(sigma, 2))
+        pyo.assert_optimal_termination(pyo.SolverFactory("spca.oa").solve(m, time_limit=60))
+        assert m.a.loading[0].value == pytest.approx(0.6)
+        values.append(pyo.value(m.goal))
+    assert values[0] == pytest.approx(values[1], rel=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("link", ["orthogonal", "disjoint", "budget"])
+def test_neutral_blocks_taken_one_at_a_time(link, seed, monkeypatch):
+    monkeypatch.setattr(by_block, "_DELAY", 0)
+    sigma = random_sigma(seed, 6)
+    m = orthogonal_pair(sigma, 2)
+    if link != "orthogonal":
+        m.rows[1].deactivate()
+    for block in m.a, m.b:
+        m.rows.add(sum(block.loading.values()) == 0)
+    for i in range(6 * (link == "disjoint")):
+        m.rows.add(m.a.selected[i] + m.b.selected[i] <= 1)
+    limit = 9 if link == "budget" else 99
+    m.rows.add(sum(i * (m.a.selected[i] + m.b.selected[i]) for i in range(6)) <= limit)
+    # A neutral pair has the loadings ±(1, -1)/√2, so two are orthogonal only if they are disjoint.
+    pairs = combinations(range(6), 2)
+    worth = {(i, j): (sigma[i, i] + sigma[j, j]) / 2 - sigma[i, j] for i, j in pairs}
+    best = max(
+        worth[a] + worth[b]
+        for a in worth
+        for b in worth
+        if sum(a + b) <= limit and (link == "budget" or not set(a) & set(b))
+    )
+    results = pyo.SolverFactory("spca.oa").solve(m, time_limit=60)
+    pyo.assert_optimal_termination(results)
+    assert pyo.value(m.goal) == pytest.approx(best, rel=1.1e-4)
+    assert results.problem.upper_bound >= best * (1 - 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_trace_of_wide_data_bounds_one_support(seed):
+    data = np.random.default_rng(seed).normal(size=(4, 9))
+    sigma = np.cov(data.T)
+    best = max(leading(sigma, s, 2) for s in combinations(range(9), 4))
+    result = sparse_components(data=data, k=4, n_components=2, mode="shared", joint=True)
+    assert result.total == pytest.approx(best, rel=1.1e-4)
+    assert result.bound >= best * (1 - 1e-9)

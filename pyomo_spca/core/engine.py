@@ -17,6 +17,7 @@ from pyomo_spca.core.hull.method import Hull
 from pyomo_spca.core.hull.one_support import OneSupport
 from pyomo_spca.core.hull.rows import HullRows
 from pyomo_spca.core.joint.search import joint_search
+from pyomo_spca.core.loadings.by_block import block_by_block
 from pyomo_spca.core.loadings.host import new_host
 from pyomo_spca.core.loadings.search import LoadingSearch
 from pyomo_spca.core.methods.ladder import Ladder
@@ -88,6 +89,7 @@ class Engine:
             loop.leads = lambda: not joint[0].share(0.0)
             return Scheduler(progress, [*joint, *methods])
         methods += own + joint
+        methods += block_by_block(host, lambda one: Engine(one, self._settings, DEFAULT_CUTS).run)
         is_shared = OneSupport.applies(host)
         methods += [OneSupport(host, self._settings)] if is_shared else []
         tree, is_whole = None, False

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from pyomo.core.expr import identify_variables
+from pyomo.util.subsystems import TemporarySubsystemManager
 
 from pyomo_spca.core.common.arrays import Ints
 from pyomo_spca.core.common.tolerances import SUM_ERROR
@@ -46,7 +47,11 @@ def read_orthogonality(
     variables = identify_variables(body, include_fixed=False)
     if lower is None or lower != upper or not all(id(variable) in owners for variable in variables):
         return None
-    form = read_form(builder, constraint, body, 1, lower)
+    # A fixed loading is a column with equal bounds. As a number, it would hide the product.
+    fixed = [x for x in identify_variables(body) if id(x) in owners and x.fixed and x.value]
+    builder.columns(fixed, constraint)
+    with TemporarySubsystemManager(to_unfix=fixed):
+        form = read_form(builder, constraint, body, 1, lower)
     if not form or any(CONSTANT in pair for pair in form):
         return None
 

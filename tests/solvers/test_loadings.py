@@ -264,3 +264,19 @@ def test_a_support_too_large_for_its_relaxation_still_gets_a_point():
     basis = null_space(np.ones((1, 160)))
     best = np.linalg.eigvalsh(basis.T @ sigma @ basis)[-1]
     check(m, best)
+
+
+@pytest.mark.parametrize("dollars", [1, 1e6])
+@pytest.mark.parametrize("seed", range(3))
+def test_equal_weights_with_turnover(seed, dollars):
+    rng = np.random.default_rng(seed)
+    m, held = new_model(sigma := random_sigma(rng), 4), rng.uniform(-0.3, 0.3, P)
+    m.position, m.trade = pyo.Var(range(P)), pyo.Var(range(P), domain=pyo.NonNegativeReals)
+    for i, x in m.pc.loading.items():
+        m.rows.add(x == 0.5 * m.pc.selected[i])
+        m.rows.add(m.position[i] == dollars * x)
+        m.rows.add(m.trade[i] >= m.position[i] - dollars * held[i])
+        m.rows.add(m.trade[i] >= dollars * held[i] - m.position[i])
+    m.goal.expr -= 0.1 / dollars * sum(m.trade.values())
+    baskets = (0.5 * np.isin(range(P), support) for support in combinations(range(P), 4))
+    check(m, max(x @ sigma @ x - 0.1 * np.abs(x - held).sum() for x in baskets))

@@ -143,6 +143,8 @@ class KernelRows:
 
 def _common_divisor(costs: Floats) -> float:
     """Return a number of which every cost is a whole multiple up to rounding, or 0."""
+    if costs.min() < 1e-12 * costs.max():
+        return 0.0
     ratios = np.unique(costs) / costs.min()
     multiples = np.arange(1, 101)[:, None] * ratios
     divides = np.abs(multiples - multiples.round()).sum(axis=1) <= 1e-10

@@ -50,10 +50,13 @@ class JointSearch(Stepwise):
     def steps(self) -> Steps[None]:
         frames = self.frames
         yield from frames.in_turn(is_fresh=True)
+        # Its first step is one eigendecomposition, and at a large k the restarts are slow.
+        spectral = bound_by_spectrum(self._blocks)
+        yield next(spectral, 0.0)
         for _ in range(_FIRST_RESTARTS):
             yield from frames.restart()
         total = on_frames = improved_at = 0.0
-        for work in self._prove():
+        for work in self._prove(spectral):
             yield work
             total += work
             while on_frames < total * _HEURISTIC_PARTS[total > 3 * improved_at + WORK_PER_SECOND]:
@@ -64,11 +67,11 @@ class JointSearch(Stepwise):
                 if frames.value > value + 1e-5 * abs(value):
                     improved_at = total
 
-    def _prove(self) -> Steps[None]:
+    def _prove(self, spectral: Steps[None]) -> Steps[None]:
         blocks, progress = self._blocks, self._progress
         if blocks.rest == math.inf or self.frames.value == -math.inf:
             return
-        yield from bound_by_spectrum(blocks)
+        yield from spectral
         tuning = Tuning(blocks, self.frames.loadings)
         for left in range(_MAX_TUNINGS, 0, -1):
             yield from tuning.tune(lambda: progress.level)

@@ -15,7 +15,7 @@ from pyomo_spca.core.joint.frames import padded_eigh, submatrices
 from pyomo_spca.core.joint.levels import descend_levels
 from pyomo_spca.core.joint.multipliers import Tuning
 from pyomo_spca.core.joint.shared_trees import PricedSupports, SharedSupports, SplittingTree
-from pyomo_spca.core.joint.spectral import bound_by_spectrum
+from pyomo_spca.core.joint.spectral import bound_by_spectrum, bound_by_trace
 from pyomo_spca.core.methods.ladder import Ladder
 from pyomo_spca.core.methods.proof import Proof
 from pyomo_spca.core.methods.scheduler import FIRST_ROUND, WORK_PER_SECOND, Method, Scheduler
@@ -45,18 +45,22 @@ class SharedSearch(Stepwise):
 
     def steps(self) -> Steps[None]:
         blocks, progress, methods = self._blocks, self._progress, list[Method]()
-        yield from self._search()
+        bound_by_trace(blocks)
+        supports, spectral = (yield from self._search()), bound_by_spectrum(blocks)
+        yield next(spectral, 0.0)
+        yield from self._follow(supports)
         if blocks.rest == math.inf or self.supports.value == -math.inf:
             return
         if SplittingTree.applies(blocks):
             new_tree = partial(SplittingTree, self.supports)
             methods += [Ladder(progress, new_tree), _SplittingProof(new_tree())]
             yield methods[-1].run(10 * FIRST_ROUND)
-        yield from scheduled(Scheduler(progress, [*methods, _Beside(progress, self._price())]))
+        methods.append(_Beside(progress, self._price(spectral)))
+        yield from scheduled(Scheduler(progress, methods))
 
-    def _price(self) -> Steps[None]:
+    def _price(self, spectral: Steps[None]) -> Steps[None]:
         blocks, progress = self._blocks, self._progress
-        yield from bound_by_spectrum(blocks)
+        yield from spectral
         tuning = Tuning(blocks, self.supports.loadings)
         yield from tuning.tune(lambda: progress.level)
         yield from self._follow(tuning.pools[0])
@@ -64,7 +68,7 @@ class SharedSearch(Stepwise):
             tree = PricedSupports(self.supports, tuning.best)
             yield from descend_levels(progress, tree.steps, progress.bound)
 
-    def _search(self) -> Steps[None]:
+    def _search(self) -> Steps[Ints]:
         """From some seeds, take in turn their subspace and the features nearest to it."""
         blocks, (orbit,) = self._blocks, self._blocks.orbits
         matrix, upper = blocks.matrix, orbit.box[1]
@@ -85,7 +89,7 @@ class SharedSearch(Stepwise):
             )
             starts = problem.seeds(free[:count], orbit.box[0])
             supports = np.vstack([supports, problem.improve(starts, costs, *orbit.box)[0]])
-        yield from self._follow(supports)
+        return supports
 
     def _nearness(self, supports: Ints) -> Floats:
         """Return the variance of each feature that each support's components explain."""

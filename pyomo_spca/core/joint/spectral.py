@@ -14,6 +14,7 @@ from scipy.special import expit
 from pyomo_spca.core.common.arrays import Floats
 from pyomo_spca.core.common.tolerances import EIGENVALUE_ERROR
 from pyomo_spca.core.joint.blocks import JointBlocks
+from pyomo_spca.core.matrix import FactoredMatrix
 from pyomo_spca.core.methods.scheduler import WORK_PER_SECOND
 from pyomo_spca.core.methods.steps import Steps
 from pyomo_spca.core.pricing.search import least_cost
@@ -24,6 +25,14 @@ _MAX_FEATURES, _MAX_RANK, _ITERATIONS, _WORK_PER_CUBED_SIZE = 3000, 40, 50, 0.3
 _SMOOTHINGS = 0.08, 0.02
 
 
+def bound_by_trace(blocks: JointBlocks) -> None:
+    """Prove the bound for Y = Σ - tI with t <= λmin(Σ), which wide data gets for nothing."""
+    matrix = blocks.matrix
+    if isinstance(matrix, FactoredMatrix):
+        least = matrix.spectrum_bounds[0]
+        _prove(blocks, least, matrix.diagonal[blocks.upper.any(axis=0)] - least)
+
+
 def bound_by_spectrum(blocks: JointBlocks) -> Steps[None]:
     """Prove the bound for a few t, starting from the best one for K = 0."""
     progress, features = blocks.host.progress, np.flatnonzero(blocks.upper.any(axis=0))
@@ -31,19 +40,13 @@ def bound_by_spectrum(blocks: JointBlocks) -> Steps[None]:
     if len(features) > _MAX_FEATURES or 2 * work > progress.clock.remaining * WORK_PER_SECOND:
         return
     values, vectors = np.linalg.eigh(blocks.matrix.submatrix(features))
-    size = min(int(blocks.sizes.max() if blocks.is_shared else blocks.sizes.sum()), len(features))
-    costs = sum(map(least_cost, blocks.costs, blocks.sizes, blocks.lower, blocks.upper))
+    size = min(_most_features(blocks), len(features))
     rounding = EIGENVALUE_ERROR * float(np.abs(values).max())
 
     def prove(rank: int, diagonal: Floats) -> float:
-        largest = np.sort(diagonal)[-size:].sum()
-        total = blocks.weights.sum() * (
-            values[-rank - 1] + rounding + EIGENVALUE_ERROR * diagonal.sum()
-        )
-        bound = float(blocks.rest - costs + total + blocks.weights.max() * largest)
-        progress.prove_of_better(bound, SOURCE)
-        return bound
+        return _prove(blocks, values[-rank - 1] + rounding, diagonal)
 
+    prove(len(features) - 1, vectors**2 @ (values - values[0]))
     ranks = range(min(_MAX_RANK + 1, len(features)))
     rank = int(
         np.argmin([prove(q, vectors**2 @ (values - values[-q - 1]).clip(min=0)) for q in ranks])
@@ -57,6 +60,20 @@ def bound_by_spectrum(blocks: JointBlocks) -> Steps[None]:
             return
         # A turn makes a column cheaper, so the best rank is higher with it than without.
         best, rank = bound, rank + 1 + rank // 2
+
+
+def _most_features(blocks: JointBlocks) -> int:
+    return int(blocks.sizes.max() if blocks.is_shared else blocks.sizes.sum())
+
+
+def _prove(blocks: JointBlocks, t: float, diagonal: Floats) -> float:
+    """Record and return the bound for t and the diagonal of Y."""
+    costs = sum(map(least_cost, blocks.costs, blocks.sizes, blocks.lower, blocks.upper))
+    largest = np.sort(diagonal)[-_most_features(blocks) :].sum()
+    total = blocks.weights.sum() * (t + EIGENVALUE_ERROR * diagonal.sum())
+    bound = float(blocks.rest - costs + total + blocks.weights.max() * largest)
+    blocks.host.progress.prove_of_better(bound, SOURCE)
+    return bound
 
 
 def _least_diagonal(above: Floats, below: Floats, size: int) -> Steps[Floats]:

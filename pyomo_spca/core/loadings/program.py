@@ -71,10 +71,11 @@ class LeafProgram:
         return np.concatenate([sphere.columns for sphere in self.spheres])
 
     @property
-    def order(self) -> int:
-        """The most loadings that one sphere, or one orthogonal pair, holds."""
+    def order(self) -> float:
+        """The order of one semidefinite cone that costs as much as those of the relaxation."""
         sizes = [len(sphere.columns) for sphere in self.spheres]
-        return max(sizes + [pair.size for pair in self.linear.orthogonal])
+        sizes += [pair.size for pair in self.linear.orthogonal]
+        return float(np.linalg.norm(sizes, 6))
 
     def residuals(self, point: Floats) -> tuple[Floats, Floats]:
         """Return by how much a point misses each quadratic equation, and the gradients."""

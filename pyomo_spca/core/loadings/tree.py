@@ -90,7 +90,7 @@ class LoadingTree(LevelSearch[Ints]):
         if bound > max(level, self.progress.level) and (
             turn.expired or self.progress.clock.expired
         ):
-            self._begun[key] = bound
+            self._begun[key] = max(bound, self._begun.get(key, bound))
         else:
             self._leaf_bound = max(self._leaf_bound, bound)
 
