@@ -1,5 +1,7 @@
 """Rows and objective terms on `loading`. `build` makes a row of reference/loadings.csv."""
 
+from itertools import combinations
+
 import numpy as np
 import pyomo.environ as pyo
 from matrices import cost, load_sigma
@@ -92,4 +94,22 @@ def build(model, instance, k):
     m.rows = pyo.ConstraintList()
     m.goal = pyo.Objective(expr=m.pc.variance, sense=pyo.maximize)
     MODELS[model](m, sigma, k)
+    return m
+
+
+def neutral_baskets(instance, k, count, link):
+    """Several neutral baskets, which are "orthogonal" or "disjoint"."""
+    sigma = load_sigma(instance)
+    m, features = pyo.ConcreteModel(), range(len(sigma))
+    m.pc = SparsePCABlock(range(count), sigma=sigma, k=k)
+    m.rows, blocks = pyo.ConstraintList(), list(m.pc.values())
+    for block in blocks:
+        m.rows.add(sum(block.loading.values()) == 0)
+    if link == "orthogonal":
+        for a, b in combinations(blocks, 2):
+            m.rows.add(sum(a.loading[i] * b.loading[i] for i in features) == 0)
+    else:
+        for i in features:
+            m.rows.add(sum(block.selected[i] for block in blocks) <= 1)
+    m.goal = pyo.Objective(expr=sum(block.variance for block in blocks), sense=pyo.maximize)
     return m

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pyomo.environ as pyo
 from hosts import ending
-from loading_models import MODELS, build
+from loading_models import MODELS, build, neutral_baskets
 from suite import check, print_header, print_row, reference_rows, run_sections, solve
 
 
@@ -47,10 +47,24 @@ def larger():
     table([(instance, 20) for instance in ("song", "communities", "arrhythmia", "snp500")])
 
 
+def large_baskets():
+    """on snp500: the seconds to a proof, or the gap after 5 s"""
+    table([("snp500", k) for k in (30, 50, 100)])
+
+
+def several_blocks():
+    """neutral baskets of 10 features: the seconds to a proof, or the gap after 10 s"""
+    instances = "song", "communities", "arrhythmia", "snp500"
+    print_header("baskets", *instances)
+    for link, count in ("orthogonal", 2), ("disjoint", 3):
+        models = (neutral_baskets(name, 10, count, link) for name in instances)
+        print_row(f"{count}, {link}", *(ending(*solve(m, time_limit=10)) for m in models))
+
+
 def held_out():
     """matrices that nothing was tuned on: the seconds to a proof, or the gap after 5 s"""
     table([(instance, 10) for instance in ("lung", "eisen2", "gas", "gait")])
 
 
 if __name__ == "__main__":
-    run_sections(suite, larger, held_out)
+    run_sections(suite, larger, large_baskets, several_blocks, held_out)

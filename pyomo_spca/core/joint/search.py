@@ -24,6 +24,8 @@ _HEURISTIC_PARTS, _FIRST_RESTARTS = (0.35, 0.05), 3
 #: The priced problems are solved to this part of the gap that they leave.
 _PART_OF_GAP = 0.03
 _MAX_TUNINGS, _SHARE = 6, 12.0
+#: Up to this many features, an eigendecomposition takes a fraction of a second.
+_QUICK_SPECTRUM = 1000
 
 
 def joint_search(host: Host, settings: Settings) -> tuple[list[Method], bool]:
@@ -49,10 +51,11 @@ class JointSearch(Stepwise):
 
     def steps(self) -> Steps[None]:
         frames = self.frames
-        yield from frames.in_turn(is_fresh=True)
-        # Its first step is one eigendecomposition, and at a large k the restarts are slow.
+        # Its first step is one eigendecomposition, and at a large k the frames are slow to come.
         spectral = bound_by_spectrum(self._blocks)
-        yield next(spectral, 0.0)
+        if self._blocks.matrix.size <= _QUICK_SPECTRUM:
+            yield next(spectral, 0.0)
+        yield from frames.in_turn(is_fresh=True)
         for _ in range(_FIRST_RESTARTS):
             yield from frames.restart()
         total = on_frames = improved_at = 0.0
