@@ -64,8 +64,9 @@ class OptimalSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         Adjusted for overlap as by Zou, Hastie and Tibshirani, so that it may be summed.
     explained_variance_ratio_ : array of shape (n_components,)
         The same, over the sum of all features' variances.
-    objective_, bound_, gap_, status_ : arrays of shape (n_components,)
-        What each component maximised given the earlier ones, and its certificate.
+    objective_ : array of shape (n_components,)
+        What each component maximised given the earlier ones. The arrays ``bound_``, ``gap_`` and
+        ``status_`` hold its certificate.
     total_bound_ : float
         No components under the same options have a larger sum of `explained_variance_`.
     mean_, scale_ : arrays of shape (n_features,)

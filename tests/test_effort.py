@@ -1,6 +1,7 @@
 """Speed is guarded by counts of nodes, which no machine's load changes.
 
-Each limit is about one and a half times the count that was measured when it was set.
+Each limit is about one and a half times the count that was measured when it was set. Where
+the processor's rounding changes a count, it is the largest over perturbations of Σ by 1e-15.
 """
 
 import numpy as np
@@ -90,7 +91,7 @@ def test_the_least_variance_of_correlated_features():
 
 @pytest.mark.parametrize(
     ("add_rows", "limit"),
-    [(quota, 310), (budget, 590), (price, 1_700), (sites, 42_000), (hubs, 980)],
+    [(quota, 310), (budget, 590), (price, 1_700), (sites, 42_000), (hubs, 2_700)],
 )
 def test_embedded_solves(add_rows, limit):
     info = solve(host_model(add_rows)).extra_info
