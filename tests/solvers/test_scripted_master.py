@@ -1,6 +1,7 @@
 """What a master says is checked: its time-outs, missing bounds and wrong bounds."""
 
 import math
+import time
 from dataclasses import replace
 
 import pytest
@@ -65,3 +66,17 @@ def test_ctrl_c_returns_the_incumbent_and_leaves_the_model(solve_with):
     assert results.extra_info.status == "interrupted"
     assert model.pc.variance.value <= BEST + 1e-12 <= results.problem.upper_bound
     assert snapshot(model) == before
+
+
+def test_a_master_that_uses_all_its_time_still_gives_its_points(monkeypatch):
+    honest, now = GenericMaster.solve, [0.0]
+
+    def slow(self, seconds, *arguments):
+        result = honest(self, seconds, *arguments)
+        now[0] += seconds
+        return replace(result, status="stopped")
+
+    monkeypatch.setattr(GenericMaster, "solve", slow)
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    results = solve(plain_model(SIGMA, 3), cuts=(), time_limit=60)
+    assert 0 < results.problem.lower_bound <= BEST * (1 + 1e-9)

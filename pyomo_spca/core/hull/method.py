@@ -87,7 +87,8 @@ class Hull(Stepwise):
                 return
 
     def _accuracy(self, relaxed: Relaxed) -> float:
-        gap = min(relaxed.estimate - self._progress.value, 0.1 * abs(relaxed.estimate))
+        estimate = float(relaxed.estimate)
+        gap = min(estimate - self._progress.value, 0.1 * abs(estimate))
         return max(self._hull.allowance(), _PART_OF_OPEN_GAP * gap if math.isfinite(gap) else 0.0)
 
     def _dive(self, tree: HullTree, relaxed: Relaxed) -> Steps[None]:

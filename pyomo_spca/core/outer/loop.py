@@ -42,6 +42,7 @@ _MAX_NEIGHBOURS, _MAX_ENTRIES = 400, 50_000
 _FIRST_TURN = 0.3 * WORK_PER_SECOND
 _TRAILING_GROWTH, _LEADING_GROWTH = 1.0, 16.0
 _TRAILING_SHARE, _LEADING_SHARE = 0.08, 20.0
+_PART_KEPT, _SECONDS_KEPT = 0.05, 1.0
 
 
 class OuterApproximation(Method):
@@ -89,13 +90,25 @@ class OuterApproximation(Method):
         progress, start = self._progress, time.perf_counter()
         if self._separators is None:
             self._set_up()
+        # The first rows may take long, and must leave the master its turn.
+        self._add_hull_rows()
         turn = Clock(work / WORK_PER_SECOND)
         while not (progress.finished or self.is_stalled or turn.expired):
-            if self._hull:
-                self._add_rows(self._hull.initial_cuts())
-            self._round(min(turn.remaining, progress.clock.remaining))
+            self._add_hull_rows()
+            self._round(min(turn.remaining, self._seconds_to_solve))
         self._spent += (spent := (time.perf_counter() - start) * WORK_PER_SECOND)
         return spent
+
+    def _add_hull_rows(self) -> None:
+        if self._hull and not self._progress.finished:
+            self._add_rows(self._hull.initial_cuts())
+
+    @property
+    def _seconds_to_solve(self) -> float:
+        """The time left, less what it takes to complete the points of a master that is stopped."""
+        clock = self._progress.clock
+        kept = 0.0 if self._master.is_lazy else min(_PART_KEPT * clock.time_limit, _SECONDS_KEPT)
+        return clock.remaining - (kept if clock.remaining > 2 * kept else 0.0)
 
     def solve_host_alone(self, seconds: float) -> None:
         """Solve once with the variances only bounded, and make the best of the points found."""
@@ -257,8 +270,9 @@ class OuterApproximation(Method):
         # The master learns of our incumbent through this row alone.
         cuts += [cut for cut in self._cutoff() if is_violated(cut, point)]
         claimed = self._conditioned.bound(self._conditioned.model.value(point[: self._width]))
-        if claimed <= progress.level:
-            # To accept it costs the master's bound nothing, and spares it the rest of this node.
+        if claimed <= (progress.value + progress.level) / 2:
+            # The master's own gap is the other half. So to accept the candidate keeps its bound
+            # below the level, and spares it the rest of this node.
             return []
         if not cuts and self._host.model.blocks and not self._is_relaxed:
             cuts = [cut for cut in self._exclude(point) if is_violated(cut, point)]
