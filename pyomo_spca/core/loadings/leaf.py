@@ -26,7 +26,7 @@ _LEAST_WIDTH = 1e-7
 _PART_OF_GAP = 0.5
 #: A relaxation cannot be paused, and its time grows as the sixth power of its order. These orders
 #: take a few hundredths of a second, about a second, and a minute or two with some gigabytes.
-_BRIEF_ORDER, _ORDER_OF_A_SECOND, _MAX_ORDER = 24, 48, 110
+_BRIEF_ORDER, _ORDER_OF_A_SECOND, _MAX_ORDER = 14, 48, 110
 
 
 class Leaf:

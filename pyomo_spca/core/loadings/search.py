@@ -24,6 +24,8 @@ from pyomo_spca.core.methods.steps import Steps, Stepwise, scheduled
 #: The copies of both signs make a dense matrix of four times Σ's size.
 _MAX_FEATURES = 2500
 _MAX_CASES = 24
+#: For a larger k, a time limit may end the tuning, so a rough bound comes first.
+_QUICKLY_TUNED = 12
 #: How many of a relaxation's best supports are solved for a point, and for how long each.
 _TRIED, _SECONDS_TO_TRY = 4, 0.0
 _SWAPPED_IN, _MAX_SWAPS = 30, 30
@@ -72,9 +74,12 @@ class LoadingSearch(Stepwise):
 
     def _bound_by_roots(self) -> Steps[None]:
         for family in (yield from self.relax()):
-            tree = LoadingTree(self._host, [(r, r.problem()) for r in family])
-            tree.restart()
-            self._progress.prove_of_better(tree.bound(self._progress.level), "root bound")
+            self._bound_by_root(family)
+
+    def _bound_by_root(self, family: list[TunedMajorant]) -> None:
+        tree = LoadingTree(self._host, [(r, r.problem()) for r in family])
+        tree.restart()
+        self._progress.prove_of_better(tree.bound(self._progress.level), "root bound")
 
     def relax(self) -> Steps[list[list[TunedMajorant]]]:
         """Find good points, and return sets of tuned relaxations. Each set covers the model."""
@@ -91,6 +96,8 @@ class LoadingSearch(Stepwise):
                 for t in choices
             ]
             for (relaxation,) in families:
+                if k > _QUICKLY_TUNED:
+                    self._bound_by_root([relaxation])
                 yield relaxation.search(120)
                 yield from self._try_best(relaxation)
             for family in families if is_last else ():
