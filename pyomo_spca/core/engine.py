@@ -16,6 +16,7 @@ from pyomo_spca.core.host.progress import ModelProgress
 from pyomo_spca.core.hull.method import Hull
 from pyomo_spca.core.hull.one_support import OneSupport
 from pyomo_spca.core.hull.rows import HullRows
+from pyomo_spca.core.hull.trials import SupportTrials
 from pyomo_spca.core.joint.search import joint_search
 from pyomo_spca.core.loadings.by_block import block_by_block
 from pyomo_spca.core.loadings.host import new_host
@@ -105,6 +106,7 @@ class Engine:
         loop.leads = suits.master
         if self._hull is None:
             return Scheduler(progress, methods)
+        methods += [SupportTrials(self._hull)] if SupportTrials.applies(self._hull) else []
         scheduler = Scheduler(progress, [Hull(self._hull, suits.hull_share), *methods])
         if host.is_heavy:
             scheduler.run(_HULL_DELAY)

@@ -8,6 +8,7 @@ from pyomo_spca import SparsePCABlock
 from pyomo_spca.core import engine
 from pyomo_spca.core.embedded import projection
 from pyomo_spca.core.host.completion import Host
+from pyomo_spca.core.hull import trials
 from pyomo_spca.core.outer.loop import OuterApproximation
 from tests.models import solve
 from tests.random_hosts import random_matrix, supports, variance_range
@@ -121,6 +122,35 @@ def test_a_heavy_host_s_tree(hull_alone, monkeypatch):
     monkeypatch.setattr(Host, "is_heavy", True)
     monkeypatch.setattr(OuterApproximation, "solve_host_alone", lambda self, seconds: None)
     assert sum(check(seed).proved_by == "hull" for seed in range(4, 100, 7)) >= 7
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("seed", range(3))
+def test_trials_of_supports_find_a_heavy_host_s_optimum(seed, sign, monkeypatch):
+    def with_every_support(hull, weight):
+        padded = [(-1,) * (3 - len(s)) + tuple(s) for s in every]
+        hull.generation.blocks[0].pools[sign].add(np.array(padded))
+        return trials.SupportTrials(hull)
+
+    monkeypatch.setattr(Host, "is_heavy", True)
+    monkeypatch.setattr(trials, "_DELAY", 0)
+    monkeypatch.setattr(engine, "Hull", with_every_support)
+    monkeypatch.setattr(engine, "_MAX_BLOCKS_IN_TREE", 0)
+    monkeypatch.setattr(OuterApproximation, "solve_host_alone", lambda self, seconds: None)
+    monkeypatch.setattr(OuterApproximation, "share", lambda self, elapsed: 0.0)
+    rng, every = np.random.default_rng(seed), supports(8, 3)
+    sigma, rents = random_matrix(rng, 8), rng.uniform(0, 1.5, 4).tolist()
+    m = pyo.ConcreteModel()
+    m.pc, m.open = SparsePCABlock(sigma=sigma, k=3), pyo.Var(range(4), domain=pyo.Binary)
+    m.needs = pyo.Constraint(range(8), rule=lambda m, i: m.pc.selected[i] <= m.open[i % 4])
+    rent = sum(rents[site] * m.open[site] for site in m.open)
+    m.goal = pyo.Objective(expr=sign * m.pc.variance - rent, sense=pyo.maximize)
+    solve(m)
+    best = max(
+        sign * variance_range(sigma, s)[sign > 0] - sum(rents[j] for j in {i % 4 for i in s})
+        for s in every
+    )
+    assert pyo.value(m.goal) == pytest.approx(best, rel=2e-4)
 
 
 def test_a_tree_that_sees_only_the_rows_near_its_blocks(monkeypatch):

@@ -117,6 +117,11 @@ class HullRows:
         )
         return len(self.rows) > count
 
+    def generate_for(self, point: Floats) -> None:
+        """Add to the pools the best supports that a point's integers allow."""
+        for separator in self._by_availability:
+            separator.best_support(separator.available(point))
+
     def first_rows(self) -> Steps[None]:
         """Prove one rough row for each block, near the root's best multipliers."""
         if not (self._has_first_rows or self.rows):
