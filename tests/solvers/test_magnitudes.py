@@ -97,7 +97,7 @@ def test_extreme_hosts_equal_their_closed_forms(first):
 @pytest.mark.parametrize("name", ["highs", "glpk", "cbc", "gurobi", "cplex", "xpress", "scip"])
 def test_every_master_is_right_on_extreme_hosts_without_the_search(name, require_solver):
     require_solver(name if name in ("highs", "glpk", "cbc") else f"{name}_persistent")
-    for seed in (*range(20), 124, 191, 216, 253):
+    for seed in (*range(20), 124, 191, 206, 216, 253):
         host = ExtremeHost(seed)
         host.check(solve(host.model, mip_solver=name, cuts=NO_SEARCH))
 

@@ -75,7 +75,7 @@ class SideSeparator:
         constant = min(constant, ceiling - falls.sum())
         room = max(ceiling - constant - falls.sum(), 0)
         slopes = (falls + cut.slopes.clip(0, room)) * self._progress.upper[block.selected]
-        is_kept = np.abs(slopes) > max(LEAST_COEFFICIENT, room / WIDEST_SPREAD)
+        is_kept = np.abs(slopes) > max(MASTER_MARGIN, room / WIDEST_SPREAD)
         constant += MASTER_MARGIN + block.k * float(slopes[~is_kept].max(initial=0))
         return Row(
             np.append(block.selected[is_kept], block.variance),

@@ -14,13 +14,12 @@ _PRINTED = 1e-9
 
 
 class GlpkMaster(GenericMaster):
-    """Solves again after each round of cuts.
-
-    Its presolver ignores a row that tightens one bound by 1e-3 or less. That only loosens
-    the master, and the loop excludes a support that comes back.
-    """
+    """Solves again after each round of cuts."""
 
     option_names = {"time_limit": "tmlim"}
+    # Its MIP presolver ignores a row that tightens one bound by 1e-3 or less, and can give a wrong
+    # bound where the variances lie far apart.
+    defaults = {"nointopt": ""}
 
     def _run(self, options: dict[str, Any], seconds: float | None) -> Reply:
         reply = super()._run({**options, "tmlim": max(1, round(options["tmlim"]))}, seconds)
