@@ -1,5 +1,6 @@
 """Blocks inside host models: python benchmarks/embedded.py [--data FOLDER] [section ...]"""
 
+import gc
 from statistics import geometric_mean
 
 import pyomo.environ as pyo
@@ -28,6 +29,7 @@ def ending(results, seconds):
 def proven_value(row, **options):
     """Solve a reference model, check it against the reference, and return value and seconds."""
     model = build(row["model"], row["instance"], row["k"])
+    gc.collect()  # Or the baseline's garbage would be collected in this solve's time.
     results, seconds = solve(model, time_limit=30, **options)
     pyo.assert_optimal_termination(results)
     value = pyo.value(model.goal)
