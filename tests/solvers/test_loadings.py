@@ -8,6 +8,7 @@ import pytest
 from scipy.linalg import null_space
 
 from pyomo_spca import SparsePCABlock
+from pyomo_spca.core.loadings import leaf, search
 
 P, K = 6, 3
 
@@ -280,3 +281,23 @@ def test_equal_weights_with_turnover(seed, dollars):
     m.goal.expr -= 0.1 / dollars * sum(m.trade.values())
     baskets = (0.5 * np.isin(range(P), support) for support in combinations(range(P), 4))
     check(m, max(x @ sigma @ x - 0.1 * np.abs(x - held).sum() for x in baskets))
+
+
+@pytest.mark.parametrize("dollars", [1, 1e9])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_route_of_large_baskets_matches_enumeration(kind, dollars, monkeypatch):
+    monkeypatch.setattr(search, "_QUICKLY_TUNED", 0)
+    monkeypatch.setattr(leaf, "_BRIEF_ORDER", 0)
+    rng = np.random.default_rng(KINDS.index(kind))
+    m = new_model(sigma := random_sigma(rng))
+    rows, sides, equalities = random_rows(rng, kind)
+    for index, (row, side) in enumerate(zip(rows, sides, strict=True)):
+        total = dot(row, m.pc.loading)
+        m.rows.add(total == side if index < equalities else total <= side)
+    linear, fees = rng.normal(size=P), rng.uniform(0, 0.3, P)
+    m.on = pyo.Var(domain=pyo.Binary)
+    m.rows.add(m.pc.selected[0] <= 1e9 * m.on)
+    m.goal.expr += dot(linear, m.pc.loading) - dot(fees, m.pc.selected) - 0.2 * m.on
+    m.goal.expr *= dollars
+    fees[0] += 0.2
+    check(m, dollars * best_on_faces(sigma, linear, fees, rows, sides, equalities))
